@@ -1,0 +1,98 @@
+//! Stores the claims of each lane, and undoes a write that nobody is left to hear of.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use tokio::{sync::mpsc::UnboundedReceiver, task::JoinSet};
+use tracing::warn;
+
+use super::desk::Batch;
+use crate::{
+    api::{GameServer, Key, Object, object::Labels},
+    cluster::{Fault, backoff},
+    controller::{
+        events::{Events, Notice},
+        writer::{Lane, Writer},
+    },
+};
+
+pub async fn run(writer: Arc<Writer>, events: Events, mut new_lanes: UnboundedReceiver<Key>) {
+    let mut committers = JoinSet::new();
+    while let Some(key) = new_lanes.recv().await {
+        while committers.try_join_next().is_some() {}
+        committers.spawn(commit(writer.clone(), events.clone(), key));
+    }
+}
+
+async fn commit(writer: Arc<Writer>, events: Events, key: Key) {
+    let next = || writer.cache().desk.begin(&key, Timestamp::now());
+    while let Some(batch) = next() {
+        match resolve(&writer, &batch.stored, &batch.wanted).await {
+            Ok(Some(latest)) => {
+                let is_wanted = {
+                    let mut cache = writer.cache();
+                    let is_wanted = cache.desk.settle(&Arc::new(latest.clone()));
+                    cache.record(latest.clone());
+                    is_wanted
+                };
+                if !is_wanted {
+                    release(&writer, &batch, latest).await;
+                } else if let Some(skipped) = batch.skipped.first() {
+                    events.raise(&latest, Notice::warning("ActionSkipped", skipped));
+                }
+            }
+            Ok(None) => writer.cache().desk.observe(&key, None, Timestamp::now()),
+            Err(fault) => writer.cache().desk.refuse(&key, &fault.to_string()),
+        }
+    }
+}
+
+/// Sends a write until its fate is sealed, and returns the server at a later version than `old`, if it still exists.
+/// The write is either in that version or can never land.
+async fn resolve(writer: &Writer, old: &GameServer, new: &GameServer) -> Result<Option<GameServer>, Fault> {
+    let mut failures = 0;
+    loop {
+        let outcome = match writer.send(Lane::Allocation, writer.cluster.save(old, new)).await {
+            Err(Fault::Conflict) => writer.cluster.get(&old.key()).await,
+            Err(Fault::NotFound(_)) => Ok(None),
+            Err(fault @ (Fault::Invalid(_) | Fault::Forbidden(_))) if failures == 0 => return Err(fault),
+            outcome => outcome.map(Some),
+        };
+        match outcome {
+            Ok(latest) => return Ok(latest),
+            Err(fault @ Fault::Invalid(_)) => return Err(fault),
+            Err(fault) if failures == 0 => {
+                warn!(server = %old.key(), %fault, "cannot store an allocation; trying again")
+            }
+            Err(_) => {}
+        }
+        failures += 1;
+        tokio::time::sleep(backoff(failures, Duration::from_secs(2))).await;
+    }
+}
+
+async fn release(writer: &Writer, batch: &Batch, mut latest: GameServer) {
+    while let Some(undone) = undo(batch, &latest) {
+        let Ok(Some(later)) = resolve(writer, &latest, &undone).await else { return };
+        writer.cache().record(later.clone());
+        latest = later;
+    }
+}
+
+/// The server without the batch, unless its session or its counts have moved on since.
+pub fn undo(Batch { stored, wanted, .. }: &Batch, latest: &GameServer) -> Option<GameServer> {
+    let restore = |entries: &mut Labels, before: &Labels, after: &Labels| {
+        for key in after.keys().filter(|key| before.get(*key) != after.get(*key)) {
+            entries.remove(key);
+            entries.extend(before.get(key).map(|value| (key.clone(), value.clone())));
+        }
+    };
+    (latest.spec.session == wanted.spec.session && latest.spec.current == wanted.spec.current).then(|| {
+        latest.edited(|server| {
+            (server.spec.session, server.spec.current) = (stored.spec.session.clone(), stored.spec.current.clone());
+            restore(server.labels_mut(), stored.labels(), wanted.labels());
+            restore(server.annotations_mut(), stored.annotations(), wanted.annotations());
+        })
+    })
+}

@@ -1,0 +1,167 @@
+//! Hands servers to matchmakers, over Agones' gRPC and REST protocol.
+//!
+//! [`front`] takes the connection, [`auth`] and [`validate`] check the request, [`desk`] chooses a server from
+//! the [`pool`], and [`commit`] stores the choice.
+
+pub mod auth;
+pub mod commit;
+pub mod desk;
+pub mod front;
+mod pool;
+pub mod request;
+#[cfg(test)]
+mod tests;
+pub mod tls;
+pub mod validate;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{Extension, Router, extract::State, routing::post};
+use http::HeaderMap;
+use jiff::Timestamp;
+use tokio::{
+    sync::{SetOnce, oneshot},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{Response, Status};
+
+use self::{
+    auth::Gate,
+    desk::{Denial, Outcome, Patience, Ticket},
+    request::Request,
+    tls::Peer,
+};
+use crate::{
+    api::{Key, Object, Squad, names::label},
+    cache::Cache,
+    controller::{set::member, writer::Writer},
+    wire::{
+        MAX_MESSAGE,
+        allocation::{
+            AllocationRequest, AllocationResponse,
+            allocation_service_server::{AllocationService, AllocationServiceServer},
+            game_server_selector::GameServerState,
+        },
+        rest::{self, Body},
+    },
+};
+
+/// For a new leader to read the cluster, and for a write. A caller's own deadline usually comes first.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Allocator {
+    pub gate: Gate,
+    /// Set once this replica leads and knows every server.
+    pub writer: SetOnce<Arc<Writer>>,
+    pub stopping: CancellationToken,
+}
+
+impl Allocator {
+    pub fn routes(self: &Arc<Self>) -> Router {
+        let grpc = AllocationServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE);
+        let allocate =
+            async |State(allocator): State<Arc<Self>>,
+                   Extension(peer): Extension<Arc<Peer>>,
+                   headers,
+                   Body(message)| { rest::reply(allocator.serve(&peer, &headers, message).await) };
+        let routes = Router::new()
+            .route("/gameserverallocation", post(allocate))
+            .route_service("/allocation.AllocationService/{method}", grpc)
+            .route_service("/grpc.health.v1.Health/{method}", tonic_health::server::health_reporter().1);
+        rest::with_fallbacks(routes).with_state(self.clone())
+    }
+
+    async fn serve(
+        &self,
+        peer: &Peer,
+        headers: &HeaderMap,
+        message: AllocationRequest,
+    ) -> Result<Response<AllocationResponse>, Status> {
+        self.gate.admit(peer, headers, &message.namespace).await?;
+        let wait = validate::wait(headers).map_err(Status::invalid_argument)?;
+        let request = validate::request(message, headers).map_err(Status::invalid_argument)?;
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.claim(request, wait) => outcome?,
+            () = self.stopping.cancelled() => return Err(Status::unavailable("this replica is stopping; try again")),
+        };
+        match outcome {
+            Ok(server) => Ok(Response::new(request::response(&server))),
+            Err(denial @ Denial::NoMatch) => Err(Status::resource_exhausted(denial.to_string())),
+            Err(denial @ Denial::Overloaded) => Err(Status::unavailable(denial.to_string())),
+            Err(denial @ Denial::Refused(_)) => Err(Status::failed_precondition(denial.to_string())),
+        }
+    }
+
+    async fn claim(&self, request: Request, wait: Duration) -> Result<Outcome, Status> {
+        let writer =
+            timeout(PATIENCE, self.writer.wait()).await.map_err(|_| Status::unavailable("the leader is starting"))?;
+        let ticket = Ticket::new(&request.namespace, &request.id);
+        let outcome = {
+            let mut cache = writer.cache();
+            let patience =
+                (!wait.is_zero()).then(|| Patience { squad: squad_to_grow(&cache, &request).map(Squad::key) });
+            cache.desk.submit(request, patience, Timestamp::now())
+        };
+        let mut caller = Caller { writer, ticket, outcome };
+        if !wait.is_zero()
+            && let Ok(Ok(outcome)) = timeout(wait, &mut caller.outcome).await
+        {
+            return Ok(outcome);
+        }
+        if writer.cache().desk.is_waiting(&caller.ticket) {
+            return Ok(Err(Denial::NoMatch));
+        }
+        let outcome = timeout(PATIENCE, &mut caller.outcome).await.ok().and_then(Result::ok);
+        outcome.ok_or_else(|| Status::unavailable("the API server does not answer; try again with the same request id"))
+    }
+}
+
+/// Tells the desk when a caller goes, however it does.
+struct Caller<'a> {
+    writer: &'a Writer,
+    ticket: Ticket,
+    outcome: oneshot::Receiver<Outcome>,
+}
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        self.outcome.close();
+        self.writer.cache().desk.abandon(&self.ticket, Timestamp::now());
+    }
+}
+
+/// The autoscaled Squad whose new servers the request would take first.
+fn squad_to_grow<'a>(cache: &'a Cache, request: &Request) -> Option<&'a Squad> {
+    let mut fresh = request.selectors.iter().filter(|selector| selector.game_server_state() == GameServerState::Ready);
+    fresh.find_map(|selector| {
+        let named = [label::AGONES_FLEET, label::SQUAD].into_iter().find_map(|key| selector.match_labels.get(key));
+        if let Some(name) = named {
+            return cache
+                .squads
+                .get(&Key::new(&request.namespace, name))
+                .map(AsRef::as_ref)
+                .filter(|it: &&Squad| it.spec.autoscale.is_some());
+        }
+        let squads = cache
+            .squads
+            .iter()
+            .filter(|it| it.ns() == request.namespace && it.spec.autoscale.is_some() && !it.is_deleting());
+        let accepted =
+            squads.filter(|squad| cache.sets_of(squad).any(|set| selector.accepts_labels(&member::labels(set))));
+        accepted.min_by_key(|squad| squad.name()).map(AsRef::as_ref)
+    })
+}
+
+#[tonic::async_trait]
+impl AllocationService for Allocator {
+    async fn allocate(
+        &self,
+        request: tonic::Request<AllocationRequest>,
+    ) -> Result<Response<AllocationResponse>, Status> {
+        let (metadata, extensions, message) = request.into_parts();
+        let peer = extensions.get::<Arc<Peer>>().ok_or_else(|| Status::unauthenticated("the connection has no TLS"))?;
+        self.serve(peer, metadata.as_ref(), message).await
+    }
+}

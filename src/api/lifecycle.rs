@@ -1,0 +1,184 @@
+//! The rules about one server: is it live, is it Ready, may it be handed out?
+//!
+//! Each is written here once. Sets, Squads, the allocator and the sidecar all ask.
+
+use jiff::Timestamp;
+use kube::Resource;
+
+use super::{
+    Condition, GameServer, Object,
+    condition::stored_time,
+    names::{
+        self, annotation,
+        condition::{GAME_READY, HEALTHY, LOAD_BALANCER_READY, POD_READY, READY, SHUTDOWN, UP_TO_DATE},
+        reason,
+    },
+    server::{Constraint, Sdk, State, Withdrawal},
+};
+
+const NOT_IN_SERVICE: &str = "NotInService";
+
+impl GameServer {
+    /// Flattop never removes or restarts a live server.
+    pub fn is_live(&self) -> bool {
+        !self.is_stopped() && (self.spec.session.is_some() || self.has_started() && !self.is_released())
+    }
+
+    /// Passing gates show that the game runs, even before the controller has seen its pod do so.
+    fn has_started(&self) -> bool {
+        self.status().process.is_some()
+            || !self.spec.readiness_gates.is_empty() && self.closed_readiness_gate().is_none()
+    }
+
+    fn is_released(&self) -> bool {
+        self.spec.deletable_gates.iter().all(|gate| self.conditions().is_true(gate))
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.status().state, State::Exited | State::Failed)
+    }
+
+    /// For a stopped server: when its game ended, or failing that when it was last Ready.
+    pub fn stopped_at(&self) -> Timestamp {
+        let exited = self.status().last_exit.as_ref().and_then(|exit| exit.finished_at.as_ref());
+        let unready = self.conditions().get(READY).and_then(|ready| ready.last_transition_time.as_ref());
+        exited.max(unready).map_or(self.created(), |time| time.0)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.is_stopped() || self.is_deleting()
+    }
+
+    /// The game has opened every deletable gate, which in a set means that it has finished.
+    pub fn is_retired(&self) -> bool {
+        self.status().state == State::Running
+            && !self.spec.deletable_gates.is_empty()
+            && self.is_released()
+            && self.spec.session.is_none()
+            && !self.is_chosen_for_update()
+    }
+
+    /// From its set's choice until its pod runs the new images.
+    pub fn is_chosen_for_update(&self) -> bool {
+        self.annotation(annotation::UPDATING) == Some("true")
+    }
+
+    /// The controller found it idle, and may patch its pod at any moment, so it must take no session.
+    pub fn is_restarting_for_update(&self) -> bool {
+        self.conditions().denied(UP_TO_DATE).is_some_and(|update| update.reason == reason::UPDATING)
+    }
+
+    /// The game has failed or said goodbye, or the server is being removed: nothing revives it.
+    pub fn is_finished(&self) -> bool {
+        self.is_leaving() || self.conditions().is_true(SHUTDOWN) || self.conditions().denied(HEALTHY).is_some()
+    }
+
+    /// The stored condition lags when a gate is closed from outside, so its inputs are checked too.
+    pub fn is_ready(&self) -> bool {
+        self.conditions().is_true(READY) && self.obstacle().is_none()
+    }
+
+    /// Ready, and taking players.
+    pub fn is_serving(&self) -> bool {
+        self.is_ready() && !self.is_out_of_service() && !self.is_chosen_for_update() && !self.is_retired()
+    }
+
+    /// Capacity for a new match.
+    pub fn is_available(&self) -> bool {
+        self.spec.session.is_none() && self.is_serving()
+    }
+
+    pub fn is_out_of_service(&self) -> bool {
+        self.withdrawals().next().is_some()
+    }
+
+    /// The effective `NotInService` constraints.
+    pub fn withdrawals(&self) -> impl Iterator<Item = &Constraint> {
+        self.spec.constraints.iter().filter(|c| c.r#type == NOT_IN_SERVICE && c.effective == Some(true))
+    }
+
+    pub fn is_withdrawn_for(&self, reason: Withdrawal) -> bool {
+        self.withdrawals().any(|constraint| constraint.reason == Some(reason))
+    }
+
+    pub fn withdraw(&mut self, reason: Withdrawal, now: Timestamp) {
+        let message = match reason {
+            Withdrawal::NodeDraining => "the node is about to be removed",
+            Withdrawal::ScaleDown => "the server is surplus, or runs an old revision",
+            Withdrawal::InplaceUpdate => "the server will restart with a new revision",
+        };
+        self.lift(reason);
+        self.spec.constraints.push(Constraint {
+            r#type: NOT_IN_SERVICE.into(),
+            effective: Some(true),
+            reason: Some(reason),
+            message: message.into(),
+            time_added: Some(stored_time(now)),
+        });
+    }
+
+    pub fn lift(&mut self, reason: Withdrawal) {
+        self.spec.constraints.retain(|constraint| constraint.reason != Some(reason));
+    }
+
+    pub fn readiness_gates(&self) -> impl Iterator<Item = &str> {
+        let external = self.annotation(annotation::EXTERNAL_NETWORK).is_some_and(|network| !network.is_empty());
+        let declared = self.spec.readiness_gates.iter().map(String::as_str);
+        declared
+            .filter(move |gate| !external || *gate != LOAD_BALANCER_READY)
+            .chain(external.then_some(LOAD_BALANCER_READY))
+    }
+
+    fn closed_readiness_gate(&self) -> Option<&str> {
+        self.readiness_gates().find(|gate| !self.conditions().is_true(gate))
+    }
+
+    /// The first reason, with its message, that the server is not Ready.
+    fn obstacle(&self) -> Option<(&str, &str)> {
+        let conditions = self.conditions();
+        if self.is_deleting() {
+            Some(("Deleting", "the server is being deleted"))
+        } else if let Some(cause) = conditions.denied(HEALTHY).or(conditions.denied(POD_READY)) {
+            Some((&cause.reason, &cause.message))
+        } else if self.status().state != State::Running || !conditions.is_true(POD_READY) {
+            Some(("NotRunning", "the game is not running"))
+        } else if conditions.is_true(SHUTDOWN) {
+            Some(("ShuttingDown", "the game has called Shutdown"))
+        } else if let Some(gate) = self.closed_readiness_gate() {
+            Some(("ReadinessGate", gate))
+        } else if self.spec.sdk == Sdk::Agones && !conditions.is_true(GAME_READY) {
+            Some(("AwaitingGame", "the game has not called Ready"))
+        } else {
+            None
+        }
+    }
+
+    /// Whoever changes an input of `Ready` calls this before writing, so that both change at once.
+    pub fn refresh_ready(&mut self, now: Timestamp) {
+        let ready = match self.obstacle() {
+            None => Condition::new(READY, true),
+            Some((reason @ "ReadinessGate", gate)) => {
+                Condition::new(READY, false).because(reason, format!("the readiness gate {gate} is not True"))
+            }
+            Some((reason, message)) => Condition::new(READY, false).because(reason, message),
+        };
+        self.status_mut().conditions.set(ready, now);
+    }
+
+    /// Why a server that has not stopped is getting nowhere.
+    pub fn trouble(&self) -> Option<&Condition> {
+        let pod = self.conditions().denied(POD_READY).filter(|pod| !reason::ROUTINE.contains(&pod.reason.as_str()));
+        let update = || self.conditions().denied(UP_TO_DATE).filter(|update| update.reason == reason::NOT_UPDATABLE);
+        pod.or_else(update).filter(|_| !self.is_leaving())
+    }
+
+    /// The defaults that a schema cannot express.
+    pub fn adopt(&mut self) {
+        self.add_our_finalizer();
+        self.annotate(names::annotation::VERSION, Self::api_version(&()));
+    }
+
+    pub fn is_in_a_set(&self) -> bool {
+        self.controller().is_some_and(|owner| owner.kind == "GameServerSet")
+    }
+}

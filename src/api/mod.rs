@@ -1,0 +1,34 @@
+//! The `carrier.ocgi.dev/v1alpha1` API: its types, and every rule that follows from one object alone.
+//!
+//! Doc comments on fields are user documentation: they become `kubectl explain`. Nothing here does I/O.
+
+pub mod autoscale;
+pub mod condition;
+pub mod crd;
+pub mod digest;
+mod lifecycle;
+pub mod names;
+pub mod node;
+pub mod object;
+pub mod pod;
+pub mod pod_template;
+pub mod ports;
+pub mod server;
+pub mod session;
+pub mod set;
+pub mod squad;
+pub mod tally;
+pub mod webhook;
+
+pub use condition::{Condition, Conditions};
+pub use node::Node;
+pub use object::{Key, Object};
+pub use pod::Pod;
+pub use server::GameServer;
+pub use set::GameServerSet;
+pub use squad::Squad;
+pub use webhook::WebhookConfiguration;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,178 @@
+//! The pool of host ports.
+//!
+//! It counts the holders of each number and prefers the least used. It never runs out: servers that share a
+//! number are kept on different nodes by the scheduler, which is also what makes a node autoscaler add one.
+
+use crate::api::{GameServer, ports::PortRange};
+
+pub struct PortPool {
+    range: PortRange,
+    /// For each number of the range, how many times it is held.
+    holders: Vec<u32>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoPorts {
+    #[error("a block of {length} ports does not fit in the pool {}-{} beside the server's other ports", pool.min_port, pool.max_port)]
+    TooLarge { length: usize, pool: PortRange },
+    #[error("spec.assignedPorts does not match spec.ports; create the server without it")]
+    Mismatch,
+}
+
+impl PortPool {
+    pub fn new(range: PortRange) -> Self {
+        Self { range, holders: vec![0; range.numbers().len()] }
+    }
+
+    pub fn hold(&mut self, ports: &[PortRange]) {
+        self.each(ports, |holders| *holders += 1);
+    }
+
+    pub fn release(&mut self, ports: &[PortRange]) {
+        self.each(ports, |holders| *holders -= 1);
+    }
+
+    fn each(&mut self, ports: &[PortRange], mut change: impl FnMut(&mut u32)) {
+        for port in ports.iter().flat_map(|range| range.numbers()) {
+            if let Some(holders) = self.offset(port).map(|offset| &mut self.holders[offset]) {
+                change(holders);
+            }
+        }
+    }
+
+    fn offset(&self, port: u16) -> Option<usize> {
+        self.range.numbers().contains(&port).then(|| usize::from(port - self.range.min_port))
+    }
+
+    /// Gives the server the ports that it lacks. They are not held until [`Self::hold`] says so.
+    pub fn assign(&self, server: &mut GameServer) -> Result<(), NoPorts> {
+        if !server.lacks_ports() {
+            return Ok(());
+        }
+        if !server.spec.assigned_ports.is_empty() {
+            return Err(NoPorts::Mismatch);
+        }
+        let (demand, fixed) = (server.port_demand(), server.held_ports());
+        // Following the least used numbers can split a small pool so that a later block no longer fits.
+        let firsts = self.choose(&demand, fixed.clone()).or_else(|_| Self::new(self.range).choose(&demand, fixed))?;
+        server.assign_ports(firsts);
+        Ok(())
+    }
+
+    fn choose(&self, lengths: &[usize], mut own: Vec<PortRange>) -> Result<Vec<u16>, NoPorts> {
+        let mut next = |length| {
+            let block = self.least_used(length, &own).ok_or(NoPorts::TooLarge { length, pool: self.range })?;
+            own.push(block);
+            Ok(block.min_port)
+        };
+        lengths.iter().map(|length| next(*length)).collect()
+    }
+
+    /// The lowest block with the fewest holders that overlaps nothing in `own`.
+    fn least_used(&self, length: usize, own: &[PortRange]) -> Option<PortRange> {
+        let mut load: u64 = self.holders.get(..length - 1)?.iter().copied().map(u64::from).sum();
+        let mut best: Option<(u64, PortRange)> = None;
+        let blocks = self.range.numbers().zip(self.range.numbers().skip(length - 1));
+        for ((min_port, max_port), window) in blocks.zip(self.holders.windows(length)) {
+            load += u64::from(window[length - 1]);
+            let overlaps = || own.iter().any(|held| held.min_port <= max_port && min_port <= held.max_port);
+            if best.is_none_or(|(least, _)| load < least) && !overlaps() {
+                best = Some((load, PortRange { min_port, max_port }));
+                if load == 0 {
+                    break;
+                }
+            }
+            load -= u64::from(window[0]);
+        }
+        best.map(|(_, block)| block)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fixtures::{self, range};
+
+    fn pool(last: u16, held: &[u16]) -> PortPool {
+        let mut pool = PortPool::new(PortRange { min_port: 10000, max_port: last });
+        pool.hold(&held.iter().copied().map(PortRange::single).collect::<Vec<_>>());
+        pool
+    }
+
+    fn block(length: u16) -> Value {
+        json!({"portPolicy": "Dynamic", "containerPortRange": range(7000, 7000 + length - 1)})
+    }
+
+    fn take(pool: &mut PortPool, ports: &[Value]) -> Result<GameServer, NoPorts> {
+        let mut server = fixtures::server(json!({"ports": ports}));
+        pool.assign(&mut server)?;
+        pool.hold(&server.held_ports());
+        Ok(server)
+    }
+
+    fn firsts(pool: &mut PortPool, ports: &[Value]) -> Vec<u16> {
+        take(pool, ports).unwrap().spec.assigned_ports
+    }
+
+    #[test]
+    fn static_ports_and_ranges_are_not_handed_out_again() {
+        let mut pool = pool(20000, &[]);
+        take(&mut pool, &[json!({"containerPort": 7000, "hostPort": 10000})]).unwrap();
+        assert_eq!(firsts(&mut pool, &[block(1)]), [10001]);
+        take(&mut pool, &[json!({"containerPortRange": range(1, 2), "hostPortRange": range(10002, 10003)})]).unwrap();
+        assert_eq!(firsts(&mut pool, &[block(1)]), [10004]);
+    }
+
+    #[test]
+    fn a_block_may_end_at_the_end_of_the_pool() {
+        assert_eq!(firsts(&mut pool(10004, &[10001]), &[block(3)]), [10002]);
+    }
+
+    #[test]
+    fn a_used_up_pool_reuses_its_least_used_numbers() {
+        assert_eq!(firsts(&mut pool(10005, &[10001, 10003, 10005]), &[block(2)]), [10000]);
+        assert_eq!(firsts(&mut pool(10002, &[10000, 10000, 10001, 10002]), &[block(1), block(1)]), [10001, 10002]);
+        assert_eq!(firsts(&mut pool(10002, &[10000, 10002]), &[block(1), block(2)]), [10000, 10001]);
+    }
+
+    #[test]
+    fn a_block_larger_than_the_pool_is_refused() {
+        let refusal = take(&mut pool(10004, &[]), &[block(6)]).unwrap_err().to_string();
+        assert!(refusal.starts_with("a block of 6 ports does not fit in the pool 10000-10004"), "{refusal}");
+    }
+
+    proptest! {
+        #![proptest_config(fixtures::seeded(200))]
+
+        #[test]
+        fn numbers_are_shared_only_when_they_must_be_and_all_come_back(
+            steps in prop::collection::vec((prop::collection::vec(1..5_u16, 1..4), any::<Option<prop::sample::Index>>()), 1..30),
+        ) {
+            let mut pool = pool(10019, &[]);
+            let mut servers = Vec::new();
+            for (lengths, leaver) in steps {
+                let free_block = pool.holders.windows(lengths[0].into()).any(|window| window.iter().all(|held| *held == 0));
+                let server = take(&mut pool, &lengths.iter().map(|length| block(*length)).collect::<Vec<_>>()).unwrap();
+                let blocks = server.held_ports();
+                let numbers: HashSet<_> = blocks.iter().flat_map(|block| block.numbers()).collect();
+                prop_assert_eq!(numbers.len(), usize::from(lengths.iter().sum::<u16>()));
+                prop_assert!(numbers.iter().all(|port| pool.offset(*port).is_some()));
+                let unshared = blocks[0].numbers().all(|port| pool.holders[pool.offset(port).unwrap()] == 1);
+                prop_assert_eq!(unshared, free_block);
+                servers.push(server);
+                if let Some(leaver) = leaver {
+                    pool.release(&servers.swap_remove(leaver.index(servers.len())).held_ports());
+                }
+            }
+            for server in servers {
+                pool.release(&server.held_ports());
+            }
+            prop_assert!(pool.holders.iter().all(|held| *held == 0));
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The objects of one kind, fed both by its watch and by the replies to our own writes.
+//!
+//! The two arrive in any order. Versions decide: nothing replaces a newer copy, and nothing that the watch
+//! has already passed is taken from a reply, or a late reply would bring a deleted object back.
+
+use std::{collections::HashMap, sync::Arc};
+
+use crate::{
+    api::{Key, Object, names::annotation},
+    cluster::watch::Event,
+};
+
+/// An object that appeared, changed or went. A name that is reused gives two of these.
+pub struct Change<K> {
+    pub old: Option<Arc<K>>,
+    pub new: Option<Arc<K>>,
+}
+
+impl<K> Change<K> {
+    pub fn both(&self) -> impl Iterator<Item = &Arc<K>> {
+        self.old.iter().chain(&self.new)
+    }
+}
+
+pub struct Store<K> {
+    objects: HashMap<Key, Arc<K>>,
+    /// How far the watch has come. `None` until the first list has ended.
+    watched: Option<u64>,
+}
+
+impl<K> Default for Store<K> {
+    fn default() -> Self {
+        Self { objects: HashMap::new(), watched: None }
+    }
+}
+
+impl<K: Object> Store<K> {
+    pub fn get(&self, key: &Key) -> Option<&Arc<K>> {
+        self.objects.get(key)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<K>> {
+        self.objects.values()
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.watched.is_some()
+    }
+
+    pub fn apply(&mut self, event: Event<K>) -> Vec<Change<K>> {
+        match event {
+            Event::Listed(object) => self.put(object),
+            Event::Changed(object) => {
+                self.watched = self.watched.max(Some(object.revision_in_store()));
+                self.put(object)
+            }
+            Event::Deleted(object) => {
+                self.watched = self.watched.max(Some(object.revision_in_store()));
+                let key = object.key();
+                let is_that_one = self.get(&key).is_some_and(|held| {
+                    held.id() == object.id() || held.revision_in_store() < object.revision_in_store()
+                });
+                let old = is_that_one.then(|| self.objects.remove(&key));
+                old.map(|old| Change { old, new: None }).into_iter().collect()
+            }
+            Event::ListEnded { keys, version } => {
+                self.watched = Some(version);
+                let gone =
+                    self.objects.extract_if(|key, held| !keys.contains(key) && held.revision_in_store() <= version);
+                gone.map(|(_, old)| Change { old: Some(old), new: None }).collect()
+            }
+        }
+    }
+
+    /// Takes the reply to a write, so that the next decision does not wait for the watch.
+    pub fn record(&mut self, object: K) -> Vec<Change<K>> {
+        if self.watched >= Some(object.revision_in_store()) { Vec::new() } else { self.put(object) }
+    }
+
+    fn put(&mut self, mut object: K) -> Vec<Change<K>> {
+        let key = object.key();
+        if self.get(&key).is_some_and(|held| held.revision_in_store() >= object.revision_in_store()) {
+            return Vec::new();
+        }
+        let metadata = object.meta_mut();
+        metadata.managed_fields = None;
+        if let Some(annotations) = &mut metadata.annotations {
+            annotations.remove(annotation::LAST_APPLIED);
+        }
+        let new = Arc::new(object);
+        match self.objects.insert(key, new.clone()) {
+            Some(old) if old.id() != new.id() => {
+                vec![Change { old: Some(old), new: None }, Change { old: None, new: Some(new) }]
+            }
+            old => vec![Change { old, new: Some(new) }],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::api::Pod;
+
+    fn pod(name: &str, uid: &str, version: u64) -> Pod {
+        let metadata = serde_json::json!({"name": name, "uid": uid, "resourceVersion": version.to_string()});
+        Pod { metadata: serde_json::from_value(metadata).unwrap(), ..Pod::default() }
+    }
+
+    fn synced(version: u64) -> Store<Pod> {
+        let mut store = Store::default();
+        store.apply(Event::ListEnded { keys: HashSet::new(), version });
+        store
+    }
+
+    fn held(store: &Store<Pod>) -> Vec<(&str, u64)> {
+        store.iter().map(|pod| (pod.id(), pod.revision_in_store())).collect()
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_our_own_write() {
+        let mut store = synced(1);
+        store.record(pod("a", "first", 3));
+        assert!(store.apply(Event::Changed(pod("a", "first", 2))).is_empty());
+        assert!(store.apply(Event::Changed(pod("a", "first", 3))).is_empty());
+        assert_eq!(held(&store), [("first", 3)]);
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_back_a_deleted_object() {
+        let mut store = synced(1);
+        store.apply(Event::Changed(pod("a", "first", 2)));
+        store.apply(Event::Deleted(pod("a", "first", 4)));
+        assert!(store.record(pod("a", "first", 3)).is_empty());
+        assert_eq!(held(&store), []);
+    }
+
+    #[test]
+    fn a_reused_name_is_a_deletion_and_a_creation() {
+        let mut store = synced(1);
+        store.apply(Event::Changed(pod("a", "first", 2)));
+        let changes = store.record(pod("a", "second", 4));
+        assert!(matches!(changes[..], [Change { new: None, .. }, Change { old: None, .. }]));
+        assert!(store.apply(Event::Deleted(pod("a", "first", 3))).is_empty());
+        assert_eq!(held(&store), [("second", 4)]);
+    }
+
+    #[test]
+    fn a_relist_delivers_deletions_and_keeps_what_was_written_since() {
+        let mut store = synced(1);
+        store.apply(Event::Changed(pod("a", "vanished", 2)));
+        store.record(pod("b", "written", 9));
+        let changes = store.apply(Event::ListEnded { keys: HashSet::new(), version: 5 });
+        assert_eq!(changes.iter().map(|change| change.old.as_ref().unwrap().id()).collect::<Vec<_>>(), ["vanished"]);
+        assert_eq!(held(&store), [("written", 9)]);
+    }
+}

@@ -1,0 +1,200 @@
+//! `flattop controller`: stands for election, and as leader runs the watches, the planners and the allocator.
+
+pub mod autoscale;
+pub mod events;
+pub mod fleet;
+pub mod queue;
+pub mod server;
+pub mod set;
+pub mod setback;
+pub mod squad;
+pub mod writer;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use axum::{Router, routing::get};
+use http::StatusCode;
+use k8s_openapi::api::core::v1 as core;
+use tokio::{
+    net::TcpListener,
+    sync::{Notify, SetOnce, mpsc, watch},
+    task::JoinSet,
+    time::{sleep_until, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::info;
+
+use self::{events::Events, fleet::Fleets, server::Servers, writer::Writer};
+use crate::{
+    allocator::{Allocator, auth::Gate, commit, front::Front, tls::Tls},
+    api::{GameServer, GameServerSet, Key, Node, Pod, Squad, names::label, ports::PortRange},
+    cache::{Cache, Cached, Wakeups, ports::PortPool},
+    cluster::{
+        Cluster,
+        lease::{Election, Leader, Office},
+        watch::{Event, Scope},
+    },
+};
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// The pool of host ports for Dynamic and Passthrough ports
+    #[arg(long, env = "FLATTOP_PORTS", value_name = "FIRST-LAST", default_value = "10000-20000")]
+    ports: PortRange,
+    /// The image of the SDK sidecar [default: the image of this pod]
+    #[arg(long, env = "FLATTOP_SIDECAR_IMAGE", value_name = "IMAGE")]
+    sidecar_image: Option<String>,
+    /// The namespace of the Lease and of the allocator's Secrets
+    #[arg(long, env = "POD_NAMESPACE", default_value = "flattop-system")]
+    namespace: String,
+    /// The name of this pod
+    #[arg(long, env = "POD_NAME", value_name = "NAME")]
+    pod_name: Option<String>,
+    /// The address to listen on, at which the other replicas reach this one
+    #[arg(long, env = "POD_IP", value_name = "IP", default_value = "127.0.0.1")]
+    address: IpAddr,
+    /// The port of the allocator
+    #[arg(long, value_name = "PORT", default_value_t = 8443)]
+    allocator_port: u16,
+    /// The port of /healthz and /readyz
+    #[arg(long, value_name = "PORT", default_value_t = 8080)]
+    health_port: u16,
+}
+
+pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let cluster = Cluster::connect().await?;
+    let sidecar_image = sidecar_image(&settings, &cluster).await?;
+    // In a pod, `kubectl port-forward` comes in on loopback.
+    let everywhere = if settings.address.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0; 16]) };
+    let interface = if settings.address.is_loopback() { settings.address } else { everywhere };
+    let listen = async |port| {
+        TcpListener::bind((interface, port)).await.with_context(|| format!("cannot listen on port {port}"))
+    };
+    let (allocator_port, health_port) = (listen(settings.allocator_port).await?, listen(settings.health_port).await?);
+    let election = Election {
+        // A client of its own, so that a renewal never waits for a connection behind other writes.
+        cluster: Cluster::connect().await?,
+        lease: Key::new(&settings.namespace, "flattop"),
+        identity: format!("{}_{:08x}", settings.pod_name.as_deref().unwrap_or("flattop"), fastrand::u32(..)),
+        address: SocketAddr::new(settings.address, allocator_port.local_addr()?.port()),
+        leader: watch::Sender::default(),
+    };
+    info!(allocator = %election.address, health = %health_port.local_addr()?, identity = election.identity, "started");
+
+    let (stopping, connections, tls) = (CancellationToken::new(), TaskTracker::new(), Arc::new(Tls::default()));
+    let allocator =
+        Arc::new(Allocator { gate: Gate::new(cluster.clone()), writer: SetOnce::new(), stopping: stopping.clone() });
+    let leader = election.leader.subscribe();
+    let mut tasks = JoinSet::new();
+    tasks.spawn(serve_health(health_port, leader.clone(), allocator.clone()));
+    let front = Front {
+        routes: allocator.routes(),
+        tls: tls.clone(),
+        leader,
+        stopping: stopping.clone(),
+        connections: connections.clone(),
+    };
+    tasks.spawn(front.serve(allocator_port));
+
+    let mut stop = std::pin::pin!(stop);
+    let office = tokio::select! {
+        office = election.win() => Some(office),
+        () = &mut stop => None,
+    };
+    if let Some(office) = office {
+        election.announce(Leader::Us);
+        let (writer, work) = lead(&settings, &office, cluster.clone(), sidecar_image, allocator);
+        let mut work = std::pin::pin!(work);
+        let hand_over = async {
+            stop.await;
+            writer.close().await;
+        };
+        tokio::select! {
+            lost = election.hold(&office.tenure) => return Err(lost),
+            failed = &mut work => return Err(failed),
+            never = tls.follow(&cluster, &settings.namespace) => match never {},
+            () = hand_over => election.resign().await,
+        }
+    }
+    stopping.cancel();
+    connections.close();
+    timeout(Duration::from_secs(1), connections.wait()).await.ok();
+    info!("stopped");
+    Ok(())
+}
+
+/// The leader's write path, and its work, which ends only if a task of it fails.
+fn lead(
+    settings: &Settings,
+    office: &Office,
+    cluster: Cluster,
+    sidecar_image: String,
+    allocator: Arc<Allocator>,
+) -> (Arc<Writer>, impl Future<Output = anyhow::Error> + use<>) {
+    let ((servers, woken_servers), (fleets, woken_fleets)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let (lanes, new_lanes) = mpsc::unbounded_channel();
+    let cache = Cache::new(PortPool::new(settings.ports), Wakeups { servers, fleets, lanes });
+    let (writer, settled_at) = (Writer::new(cluster, office, cache), office.settled_at);
+    let handle = writer.clone();
+    let work = async move {
+        sleep_until(settled_at).await;
+        let (mut tasks, listed) = (JoinSet::new(), Arc::new(Notify::new()));
+        tasks.spawn(mirror::<GameServer>(writer.clone(), Scope::default(), listed.clone()));
+        tasks.spawn(mirror::<Pod>(writer.clone(), Scope::labelled("", label::SERVER.into()), listed.clone()));
+        tasks.spawn(mirror::<Node>(writer.clone(), Scope::default(), listed.clone()));
+        tasks.spawn(mirror::<GameServerSet>(writer.clone(), Scope::default(), listed.clone()));
+        tasks.spawn(mirror::<Squad>(writer.clone(), Scope::default(), listed.clone()));
+        while !writer.cache().is_synced() {
+            listed.notified().await;
+        }
+        let (events, publish) = Events::new(writer.clone());
+        tasks.spawn(publish);
+        tasks.spawn(queue::run(Servers::new(writer.clone(), events.clone(), sidecar_image), woken_servers, 64));
+        tasks.spawn(queue::run(Fleets { writer: writer.clone(), events: events.clone() }, woken_fleets, 16));
+        tasks.spawn(commit::run(writer.clone(), events, new_lanes));
+        allocator.writer.set(writer).ok();
+        info!("leading");
+        anyhow::anyhow!("a task of the leader ended: {:?}", tasks.join_next().await)
+    };
+    (handle, work)
+}
+
+async fn mirror<K: Cached>(writer: Arc<Writer>, scope: Scope, listed: Arc<Notify>) {
+    let deliver = |event: Event<K>| {
+        let ends_a_list = matches!(event, Event::ListEnded { .. });
+        writer.cache().apply(event);
+        if ends_a_list {
+            listed.notify_one();
+        }
+    };
+    match writer.cluster.follow(scope, deliver).await {}
+}
+
+/// A standby is ready once it knows who leads, because it passes callers on.
+async fn serve_health(listener: TcpListener, leader: watch::Receiver<Leader>, allocator: Arc<Allocator>) {
+    let ready = async move || match *leader.borrow() {
+        Leader::Unknown => (StatusCode::SERVICE_UNAVAILABLE, "has not read the lease"),
+        Leader::Us if !allocator.writer.initialized() => (StatusCode::SERVICE_UNAVAILABLE, "reading the cluster"),
+        Leader::Us => (StatusCode::OK, "leading"),
+        Leader::Other(_) | Leader::Nobody => (StatusCode::OK, "standing by"),
+    };
+    axum::serve(listener, Router::new().route("/healthz", get("ok")).route("/readyz", get(ready))).await.ok();
+}
+
+/// By default the sidecar is the very image that the controller runs, so one setting moves both.
+async fn sidecar_image(settings: &Settings, cluster: &Cluster) -> anyhow::Result<String> {
+    if let Some(image) = &settings.sidecar_image {
+        return Ok(image.clone());
+    }
+    let name = settings.pod_name.as_deref().context("outside a pod, give --sidecar-image")?;
+    let pod = cluster.get::<core::Pod>(&Key::new(&settings.namespace, name)).await.context("cannot read this pod")?;
+    let containers = pod.and_then(|pod| pod.spec).map(|spec| spec.containers).unwrap_or_default();
+    let own = containers.into_iter().find(|container| container.name == "flattop");
+    own.and_then(|container| container.image)
+        .context("this pod has no container named flattop, so give --sidecar-image")
+}

@@ -1,0 +1,101 @@
+//! What players dial.
+
+use jiff::Timestamp;
+
+use crate::api::{
+    Condition, GameServer, Node,
+    names::condition::REACHABLE,
+    ports::{Binding, PortPolicy, PortRange},
+    server::{Endpoint, EndpointPort, Ingress, IngressPort, LoadBalancerStatus},
+};
+
+pub fn publish(server: &mut GameServer, node: Option<&Node>, now: Timestamp) {
+    let node_address = node.and_then(Node::address);
+    if let Some(ours) = node_address.and_then(|address| host_port_listing(server, address)) {
+        server.status_mut().load_balancer_status = Some(ours);
+    }
+    let endpoint = endpoint(server, node_address);
+    let waiting =
+        endpoint.as_ref().err().map(|(reason, message)| Condition::new(REACHABLE, false).because(reason, *message));
+    let status = server.status_mut();
+    status.conditions.set_or_remove(REACHABLE, waiting, now);
+    status.endpoint = endpoint.ok();
+    status.node_addresses = node.map(Node::addresses).unwrap_or_default().to_vec();
+}
+
+fn is_balanced(binding: &Binding) -> bool {
+    binding.port.policy() == PortPolicy::LoadBalancer
+}
+
+/// The host ports in Carrier's form, unless the field holds what an outside controller wrote.
+fn host_port_listing(server: &GameServer, address: &str) -> Option<LoadBalancerStatus> {
+    let is_foreign =
+        |status: &LoadBalancerStatus| !status.domain.is_empty() || status.ingress.iter().any(|i| i.ip != address);
+    if server.spec.bindings().any(|b| is_balanced(&b))
+        && server.status().load_balancer_status.as_ref().is_some_and(is_foreign)
+    {
+        return None;
+    }
+    let entry = |Binding { port, container, host }: Binding| {
+        let mut entry =
+            IngressPort { name: port.name.clone(), protocol: port.protocol.name().into(), ..IngressPort::default() };
+        if port.container_port_range.is_some() {
+            (entry.container_port_range, entry.external_port_range) = (Some(container), Some(host?));
+        } else {
+            (entry.container_port, entry.external_port) = (Some(container.min_port), Some(host?.min_port));
+        }
+        Some(Ingress { ip: address.into(), ports: vec![entry] })
+    };
+    let ingress: Vec<_> = server.spec.bindings().filter_map(entry).collect();
+    (!ingress.is_empty()).then(|| LoadBalancerStatus { domain: String::new(), ingress })
+}
+
+type Waiting = (&'static str, &'static str);
+
+fn endpoint(server: &GameServer, node_address: Option<&str>) -> Result<Endpoint, Waiting> {
+    let no_address = ("NoNodeAddress", "the node has no address");
+    let mut waiting = None;
+    let mut reached = Vec::new();
+    for binding in server.spec.bindings() {
+        let at = match (binding.host, is_balanced(&binding).then(|| through_balancer(server, &binding))) {
+            (_, Some(Some(balanced))) => Ok(balanced),
+            (Some(host), _) => node_address.map(|address| (address, host)).ok_or(no_address),
+            (None, Some(None)) => Err(("AwaitingLoadBalancer", "no controller has filled status.loadBalancerStatus")),
+            (None, None) => Ok((server.status().address.as_str(), binding.container)),
+        };
+        match at {
+            Ok((address, numbers)) => reached.push((binding, address, numbers)),
+            Err(cause) => waiting = Some(cause),
+        }
+    }
+    // A pod's own address is the last resort: players outside the cluster cannot reach it.
+    let public = reached.iter().find(|(binding, ..)| binding.host.is_some() || is_balanced(binding));
+    let address = match (public, waiting, reached.first()) {
+        (Some((_, address, _)), ..) | (None, None, Some((_, address, _))) => *address,
+        (None, Some(cause), _) => return Err(cause),
+        (None, None, None) => node_address.ok_or(no_address)?,
+    };
+    let ports = reached.iter().map(|(Binding { port, .. }, at, numbers)| EndpointPort {
+        name: port.name.clone(),
+        port: numbers.min_port,
+        end_port: (numbers.max_port != numbers.min_port).then_some(numbers.max_port),
+        protocol: port.protocol,
+        address: (*at != address).then(|| (*at).to_owned()),
+    });
+    Ok(Endpoint { address: address.into(), ports: ports.collect() })
+}
+
+fn through_balancer<'a>(server: &'a GameServer, binding: &Binding) -> Option<(&'a str, PortRange)> {
+    let status = server.status().load_balancer_status.as_ref()?;
+    let mut entries = status.ingress.iter().flat_map(|ingress| ingress.ports.iter().map(move |entry| (ingress, entry)));
+    entries.find_map(|(ingress, entry)| {
+        let is_this_port = match entry.container_port_range.or(entry.container_port.map(PortRange::single)) {
+            Some(inside) => inside == binding.container,
+            None => entry.name == binding.port.name,
+        };
+        let has_the_protocol = entry.protocol.is_empty() || binding.port.protocol.name().contains(&entry.protocol);
+        let address = if status.domain.is_empty() { &ingress.ip } else { &status.domain };
+        let outside = entry.external_port_range.or(entry.external_port.map(PortRange::single))?;
+        (is_this_port && has_the_protocol && !address.is_empty()).then_some((address.as_str(), outside))
+    })
+}

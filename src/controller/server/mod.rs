@@ -1,0 +1,186 @@
+//! The `GameServer` controller: [`plan`] decides a step, and this file carries it out.
+
+mod accounts;
+mod endpoint;
+pub mod plan;
+pub mod pod;
+mod restart;
+mod sidecar;
+mod status;
+#[cfg(test)]
+mod tests;
+pub mod update;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::api::Patch;
+use serde_json::json;
+use tracing::warn;
+
+use self::{
+    accounts::Accounts,
+    plan::{Observed, Step, plan},
+    status::Loss,
+};
+use super::{
+    events::{Events, Notice},
+    queue::{Next, Reconciler},
+    setback::Setback,
+    writer::Writer,
+};
+use crate::{
+    api::{
+        GameServer, Key, Node, Object, Pod,
+        names::{condition, reason},
+        server::{Sdk, State},
+    },
+    cluster::Fault,
+};
+
+pub struct Servers {
+    writer: Arc<Writer>,
+    events: Events,
+    accounts: Accounts,
+    sidecar_image: String,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// The server's UID and the digest of its template: another of either deserves a fresh try.
+    subject: (String, String),
+    setback: Option<Setback>,
+}
+
+impl Reconciler for Servers {
+    type Key = Key;
+    type Memory = Memory;
+
+    async fn pass(&self, key: &Key, memory: &mut Memory) -> Result<Next, Fault> {
+        let (server, pod, node) = {
+            let cache = self.writer.cache();
+            let Some(server) = cache.servers.get(key).cloned() else { return Ok(Next::default()) };
+            let pod = cache.pods.get(key).cloned();
+            let node = pod.as_ref().and_then(|pod| cache.node(&pod.spec.node_name)).cloned();
+            (server, pod, node)
+        };
+        let subject = (server.id().to_owned(), server.spec.template.outline().digest.clone());
+        if memory.subject != subject {
+            *memory = Memory { subject, setback: None };
+        }
+        let now = Timestamp::now();
+        let observed =
+            Observed { server: &server, pod: pod.as_deref(), node: node.as_deref(), setback: memory.setback.as_ref() };
+        let step = plan(&observed, now);
+        let is_attempt = matches!(step, Step::Adopt | Step::CreatePod | Step::UpdatePod);
+        let mut at = if let Step::RestUntil(at) = step { Some(at) } else { None };
+        match self.take(step, &server, pod.as_deref()).await {
+            Ok(()) if is_attempt => memory.setback = None,
+            Ok(()) => {}
+            Err(Failure::Fault(fault)) => return Err(fault),
+            Err(Failure::Setback(reason, message)) => {
+                memory.setback = Some(Setback::after(memory.setback.as_ref(), reason, message, Timestamp::now()));
+                at = Some(now);
+            }
+        }
+        Ok(Next { at, keep_memory: memory.setback.is_some(), ..Next::default() })
+    }
+}
+
+enum Failure {
+    /// Worth a retry, and no more.
+    Fault(Fault),
+    /// Worth showing on the server, with this reason and message.
+    Setback(&'static str, String),
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+fn setback<E: ToString>(reason: &'static str) -> impl Fn(E) -> Failure {
+    move |error| Failure::Setback(reason, error.to_string())
+}
+
+impl Servers {
+    pub fn new(writer: Arc<Writer>, events: Events, sidecar_image: String) -> Self {
+        Self { writer, events, accounts: Accounts::default(), sidecar_image }
+    }
+
+    async fn take(&self, step: Step, server: &GameServer, pod: Option<&Pod>) -> Result<(), Failure> {
+        let (writer, cluster) = (&self.writer, &self.writer.cluster);
+        match (step, pod) {
+            (Step::Adopt, _) => {
+                let mut adopted = server.edited(GameServer::adopt);
+                let _held = writer.assign_ports(&mut adopted).map_err(setback("NoPorts"))?;
+                writer.write::<GameServer>(cluster.save(server, &adopted)).await?;
+            }
+            (Step::Save(wanted), _) => writer.write::<GameServer>(cluster.save(server, &wanted)).await?,
+            (Step::SaveStatus(wanted), _) => self.save_status(server, &wanted).await?,
+            (Step::ConfirmLoss(loss, failed), pod) => {
+                let is_there = match (loss, pod) {
+                    (Loss::Node, Some(pod)) => cluster.get::<Node>(&Key::new("", &pod.spec.node_name)).await?.is_some(),
+                    _ => cluster.get::<Pod>(&server.key()).await?.is_some_and(|pod| pod.is_controlled_by(server)),
+                };
+                if is_there {
+                    return Err(Fault::Conflict.into());
+                }
+                self.save_status(server, &failed).await?;
+            }
+            (Step::Delete, _) => writer.write::<GameServer>(cluster.delete_unchanged(server)).await?,
+            (Step::CreatePod, _) => self.create_pod(server).await?,
+            (Step::UpdatePod, Some(pod)) => self.update_pod(server, pod).await?,
+            (Step::StopPod, Some(pod)) => {
+                let expire = Patch::Merge(json!({"metadata": {"uid": pod.id()}, "spec": {"activeDeadlineSeconds": 1}}));
+                writer.write::<Pod>(cluster.patch::<Pod>(&pod.key(), None, &expire)).await?;
+            }
+            (Step::DeletePod, Some(pod)) => writer.write::<Pod>(cluster.delete(pod)).await?,
+            (Step::Rest | Step::RestUntil(_), _) | (Step::UpdatePod | Step::StopPod | Step::DeletePod, None) => {}
+        }
+        Ok(())
+    }
+
+    async fn save_status(&self, stored: &GameServer, wanted: &GameServer) -> Result<(), Fault> {
+        self.writer.write::<GameServer>(self.writer.cluster.save_status(stored, wanted)).await?;
+        let failure =
+            wanted.conditions().denied(condition::POD_READY).filter(|_| wanted.status().state == State::Failed);
+        let new_trouble = wanted.trouble().filter(|_| stored.trouble().is_none());
+        if let Some(cause) = failure.or(new_trouble) {
+            self.events.raise(wanted, Notice::warning(&cause.reason, &cause.message));
+        }
+        Ok(())
+    }
+
+    async fn create_pod(&self, server: &GameServer) -> Result<(), Failure> {
+        let built = pod::build(server, &self.sidecar_image).map_err(setback(reason::POD_REFUSED))?;
+        let account = Key::new(server.ns(), &built.account);
+        let create = async {
+            self.accounts.prepare(&self.writer, account, server.spec.sdk != Sdk::None).await?;
+            self.writer.write::<Pod>(self.writer.cluster.create::<Pod>(server.ns(), &built.manifest)).await
+        };
+        create.await.map_err(setback(reason::POD_REFUSED))
+    }
+
+    async fn update_pod(&self, server: &GameServer, pod: &Pod) -> Result<(), Failure> {
+        let patches = update::patches(server, pod).map_err(setback(reason::NOT_UPDATABLE))?;
+        let send = async |subresource, patch| {
+            let (key, patch) = (pod.key(), Patch::Strategic(patch));
+            self.writer.write::<Pod>(self.writer.cluster.patch::<Pod>(&key, subresource, &patch)).await
+        };
+        let failure = |fault| match fault {
+            Fault::Invalid(message) | Fault::Forbidden(message) => Failure::Setback(reason::NOT_UPDATABLE, message),
+            fault => Failure::Fault(fault),
+        };
+        if let Some(resources) = patches.resources {
+            match send(Some("resize"), resources).await {
+                Err(Fault::NotFound(_)) => {
+                    warn!(server = %server.key(), "this cluster cannot resize pods; updating images only")
+                }
+                resized => resized.map_err(failure)?,
+            }
+        }
+        send(None, patches.images).await.map_err(failure)
+    }
+}

@@ -1,0 +1,88 @@
+//! In-place updates: how far one has come, and the patches that make it.
+
+use serde_json::{Value, json};
+
+use super::pod;
+use crate::{
+    api::{
+        Condition, GameServer, Object, Pod,
+        names::{annotation, condition::UP_TO_DATE, label, reason},
+        pod::Outgoing,
+        pod_template::Draft,
+    },
+    controller::setback::Setback,
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Update {
+    Done,
+    /// Nothing of it is applied.
+    Impossible(String),
+    AwaitingIdle,
+    Begin,
+    /// The pod has been patched, and containers with the old images remain.
+    Restarting,
+}
+
+impl Update {
+    pub fn of(server: &GameServer, pod: &Pod, setback: Option<&Setback>) -> Self {
+        let outline = server.spec.template.outline();
+        let is_current = pod.annotation(annotation::POD_DIGEST) == Some(&outline.digest)
+            && pod.label(label::TEMPLATE_HASH) == Some(pod::template_hash(server));
+        if is_current {
+            if pod.outgoing().is_empty() { Self::Done } else { Self::Restarting }
+        } else if pod.annotation(annotation::POD_SHAPE) != Some(&outline.shape) {
+            Self::Impossible(ONLY_IN_PLACE.into())
+        } else if let Some(refusal) = setback.filter(|setback| setback.reason == reason::NOT_UPDATABLE) {
+            Self::Impossible(refusal.message.clone())
+        } else if server.is_live() {
+            Self::AwaitingIdle
+        } else {
+            Self::Begin
+        }
+    }
+
+    pub fn condition(&self) -> Option<Condition> {
+        let (reason, message) = match self {
+            Self::Done => return None,
+            Self::Impossible(cause) => (reason::NOT_UPDATABLE, cause.as_str()),
+            Self::AwaitingIdle => ("Pending", "the server is live; it is updated once it is idle"),
+            Self::Begin | Self::Restarting => (reason::UPDATING, "the pod is being updated in place"),
+        };
+        Some(Condition::new(UP_TO_DATE, false).because(reason, message))
+    }
+}
+
+pub const ONLY_IN_PLACE: &str =
+    "only the images and resources of containers, and the values of labels and annotations, can change in place";
+
+/// Strategic merge patches, so a resource that the new template leaves out keeps its value.
+pub struct Patches {
+    /// For the `resize` subresource. It goes first: if it is refused, nothing has changed.
+    pub resources: Option<Value>,
+    pub images: Value,
+}
+
+pub fn patches(server: &GameServer, pod: &Pod) -> Result<Patches, String> {
+    let Draft { mut metadata, spec } = server.spec.template.draft()?;
+    let mut outgoing = pod.outgoing();
+    for container in &pod.spec.containers {
+        if let Some(status) = pod.container_status(&container.name).filter(|status| !status.container_id.is_empty()) {
+            let running = || Outgoing { id: status.container_id.clone(), image: container.image.clone() };
+            outgoing.entry(container.name.clone()).or_insert_with(running);
+        }
+    }
+    metadata = pod::metadata(server, metadata);
+    metadata.annotations.insert(annotation::OUTGOING.into(), json!(outgoing).to_string());
+    let images: Vec<_> = spec.containers.iter().map(|c| json!({"name": c.name, "image": c.image})).collect();
+    let sized = spec.containers.iter().filter(|container| container.resources.is_some());
+    let resources: Vec<_> = sized.map(|c| json!({"name": c.name, "resources": c.resources})).collect();
+    Ok(Patches {
+        resources: (!resources.is_empty())
+            .then(|| json!({"metadata": {"uid": pod.id()}, "spec": {"containers": resources}})),
+        images: json!({
+            "metadata": {"uid": pod.id(), "labels": metadata.labels, "annotations": metadata.annotations},
+            "spec": {"containers": images},
+        }),
+    })
+}

@@ -1,0 +1,173 @@
+//! A set's members, sorted by how readily each can be spared.
+
+use std::{collections::HashMap, sync::Arc};
+
+use crate::api::{
+    GameServer, GameServerSet, Object,
+    names::{annotation, label},
+    server::Scheduling,
+    session::SessionState,
+    set::Counts,
+};
+
+/// How many game pods each node has.
+pub type NodeLoads = HashMap<String, usize>;
+
+/// In the order that servers leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// Idle, and no use to a player yet.
+    Unready,
+    Idle,
+    Updating,
+    /// Live, and already asked to wind down.
+    Withdrawn,
+    /// Live only because of a deletable gate, and not Ready.
+    GatedUnready,
+    /// Live only because of a deletable gate.
+    Gated,
+    InSession,
+}
+
+impl Standing {
+    pub fn of(server: &GameServer) -> Self {
+        match (server.is_live(), server.is_serving()) {
+            (false, true) => Self::Idle,
+            (false, false) if server.is_chosen_for_update() => Self::Updating,
+            (false, false) => Self::Unready,
+            (true, _) if server.is_out_of_service() => Self::Withdrawn,
+            (true, _) if server.spec.session.is_some() => Self::InSession,
+            (true, true) => Self::Gated,
+            (true, false) => Self::GatedUnready,
+        }
+    }
+
+    pub fn is_available(self) -> bool {
+        matches!(self, Self::Idle | Self::Gated)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub server: Arc<GameServer>,
+    pub standing: Standing,
+    /// It has been given the set's template, though its pod may not have been yet.
+    pub is_current: bool,
+}
+
+impl Member {
+    pub fn has_session(&self) -> bool {
+        self.server.spec.session.is_some()
+    }
+
+    /// It gives the set what the set is for, now or in a match.
+    pub fn is_up(&self) -> bool {
+        self.has_session() || self.server.is_ready()
+    }
+
+    pub fn is_updated(&self) -> bool {
+        self.is_current && !self.server.is_chosen_for_update()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Census {
+    /// The members that count towards `replicas`.
+    pub counted: Vec<Member>,
+    /// The others: stopped, retired, being deleted, or excluded by a constraint.
+    pub uncounted: Vec<Member>,
+}
+
+impl Census {
+    pub fn take(set: &GameServerSet, members: &[Arc<GameServer>]) -> Self {
+        let hash = set.spec.template.hash();
+        let is_excluded = |server: &GameServer| {
+            set.spec.exclude_constraints && server.is_out_of_service() && !server.is_chosen_for_update()
+        };
+        let members = members.iter().map(|server| Member {
+            standing: Standing::of(server),
+            is_current: server.label(label::TEMPLATE_HASH) == Some(&hash),
+            server: server.clone(),
+        });
+        let (uncounted, counted) = members
+            .partition(|Member { server, .. }| server.is_finished() || server.is_retired() || is_excluded(server));
+        Self { counted, uncounted }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Member> {
+        self.counted.iter().chain(&self.uncounted)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all().next().is_none()
+    }
+
+    pub fn size(&self) -> u32 {
+        count(self.counted.iter())
+    }
+
+    pub fn count(&self, test: impl Fn(&Member) -> bool) -> u32 {
+        count(self.counted.iter().filter(|member| test(member)))
+    }
+
+    pub fn available(&self) -> u32 {
+        self.count(|member| member.standing.is_available())
+    }
+
+    pub fn sessions(&self) -> u32 {
+        self.count(Member::has_session)
+    }
+
+    /// The smallest size that disturbs no session and costs at most `spare` available servers, which it deducts.
+    pub fn size_giving_up(&self, spare: &mut u32) -> u32 {
+        use Standing::{Gated, GatedUnready, Idle, Unready, Updating, Withdrawn};
+        let mut size = self.size();
+        for standing in [Unready, Idle, Updating, Withdrawn, GatedUnready, Gated] {
+            let present = self.count(|member| member.standing == standing);
+            let leaving = if standing.is_available() { present.min(*spare) } else { present };
+            *spare -= if standing.is_available() { leaving } else { 0 };
+            size -= leaving;
+            if leaving < present {
+                break;
+            }
+        }
+        size
+    }
+
+    pub fn counts(&self) -> Counts {
+        let present = || self.all().map(|member| &member.server).filter(|server| !server.is_leaving());
+        let in_session = |state| count(present().filter(|server| server.session_state() == Some(state)));
+        Counts {
+            replicas: count(present()),
+            ready_replicas: self.count(|member| member.server.is_ready()),
+            available_replicas: self.available(),
+            allocated_replicas: in_session(SessionState::Allocated),
+            reserved_replicas: in_session(SessionState::Reserved),
+        }
+    }
+}
+
+pub fn count<T>(items: impl Iterator<Item = T>) -> u32 {
+    u32::try_from(items.count()).unwrap_or(u32::MAX)
+}
+
+/// Who leaves first. Scaling down and the autoscaler's prediction of it both ask here.
+pub fn departure_order<'a>(
+    members: impl IntoIterator<Item = &'a Member>,
+    scheduling: Scheduling,
+    loads: &NodeLoads,
+) -> Vec<&'a Member> {
+    let mut members: Vec<_> = members.into_iter().collect();
+    members.sort_by_cached_key(|Member { server, standing, is_current }| {
+        let node = server.status().node_name.as_str();
+        let placement = (scheduling == Scheduling::MostAllocated).then(|| (loads.get(node).copied(), node));
+        (*standing, *is_current, deletion_cost(server), placement, server.created(), server.name())
+    });
+    members
+}
+
+/// A cost that cannot be read counts as none, so a typo never puts a server first in line.
+fn deletion_cost(server: &GameServer) -> i64 {
+    let text = server.annotation(annotation::DELETION_COST).unwrap_or_default();
+    text.parse().ok().filter(|cost: &i64| cost.to_string() == text).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,15 @@
+//! Flattop runs dedicated game servers on Kubernetes. `docs/architecture.md` is the map of this crate.
+
+pub mod allocator;
+pub mod api;
+pub mod cache;
+pub mod cli;
+pub mod cluster;
+pub mod controller;
+pub mod crypto;
+#[cfg(test)]
+mod fixtures;
+mod manifest;
+pub mod sidecar;
+mod webhook;
+pub mod wire;
