@@ -144,6 +144,10 @@ spec:
                           True.
                         items:
                           properties:
+                            deadline:
+                              description: When the server will have ended at the latest, if that is known.
+                              format: date-time
+                              type: string
                             effective:
                               description: The constraint applies only when this is true.
                               type: boolean
@@ -154,6 +158,8 @@ spec:
                               description: Set on the constraints that Flattop adds. It never lifts any other.
                               enum:
                               - NodeDraining
+                              - NodeDoomed
+                              - SquadDraining
                               - ScaleDown
                               - InplaceUpdate
                               type: string
@@ -208,6 +214,22 @@ spec:
                           rule: >-
                             self.all(gate, !(gate in ["Ready", "PodReady", "PodDeleted", "Reachable",
                             "UpToDate"]))
+                      eviction:
+                        description: >-
+                          Lets a game that can be moved be evicted. By default its pod is protected
+                          unless it is known to be idle.
+                        properties:
+                          safe:
+                            default: Never
+                            description: >-
+                              Never protects the pod from drains and from node autoscalers, and OnUpgrade
+                              from the autoscalers alone. Always protects it from neither, even during a match.
+                            enum:
+                            - Never
+                            - OnUpgrade
+                            - Always
+                            type: string
+                        type: object
                       health:
                         description: "How often the game must ping. Enforced under `sdk: Agones` only."
                         properties:

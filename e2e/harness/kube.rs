@@ -4,10 +4,7 @@ use std::path::{Path, PathBuf};
 
 use flattop::{
     api::{GameServer, Key, Object, Squad},
-    cluster::{
-        Cluster,
-        watch::{Event, Scope},
-    },
+    cluster::{Cluster, watch::Scope},
 };
 use kube::{
     Config,
@@ -104,15 +101,7 @@ impl Kube {
     }
 
     pub async fn list<K: Object>(&self) -> Vec<K> {
-        let mut all = Vec::new();
-        let scope = Scope { namespace: self.namespace.clone(), ..Scope::default() };
-        let mut collect = |event| {
-            if let Event::Listed(object) = event {
-                all.push(object);
-            }
-        };
-        self.cluster.list(&scope, &mut collect).await.unwrap();
-        all
+        self.cluster.collect(&Scope { namespace: self.namespace.clone(), ..Scope::default() }).await.unwrap()
     }
 
     pub async fn patch<K: Object>(&self, name: &str, patch: Value) -> K {

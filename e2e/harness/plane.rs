@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use rcgen::{CertifiedKey, KeyPair, generate_simple_self_signed};
+use rcgen::{CertifiedKey, generate_simple_self_signed};
 use serde_json::json;
 
 use super::{
@@ -41,7 +41,6 @@ impl Plane {
         let token = format!("{:032x}", fastrand::u128(..));
         folder.write("api.crt", cert.pem());
         folder.write("api.key", signing_key.serialize_pem());
-        folder.write("accounts.key", KeyPair::generate().unwrap().serialize_pem());
         folder.write("tokens.csv", format!("{token},admin,admin,system:masters\n"));
         let kube = Kube::connect(&kubeconfig(&folder, ports.api, "admin", &token), "").await;
         let mut plane =
@@ -177,8 +176,8 @@ fn api_server(folder: &Scratch, Ports { api, etcd, .. }: Ports) -> Daemon {
          --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 --authorization-mode=RBAC \
          --enable-admission-plugins=OwnerReferencesPermissionEnforcement --disable-admission-plugins=TaintNodesByCondition \
          --tls-cert-file=api.crt --tls-private-key-file=api.key --token-auth-file=tokens.csv \
-         --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=accounts.key \
-         --service-account-signing-key-file=accounts.key"
+         --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=api.crt \
+         --service-account-signing-key-file=api.key"
     );
     Daemon::start(
         command("kube-apiserver").current_dir(folder.path("")).args(arguments.split(' ')),

@@ -9,10 +9,11 @@ use tracing::warn;
 
 use super::desk::Batch;
 use crate::{
-    api::{GameServer, Key, Object, object::Labels},
+    api::{GameServer, Key, Object, Pod, object::Labels},
     cluster::{Fault, backoff},
     controller::{
         events::{Events, Notice},
+        server::protection,
         writer::{Lane, Writer},
     },
 };
@@ -27,7 +28,20 @@ pub async fn run(writer: Arc<Writer>, events: Events, mut new_lanes: UnboundedRe
 
 async fn commit(writer: Arc<Writer>, events: Events, key: Key) {
     let next = || writer.cache().desk.begin(&key, Timestamp::now());
-    while let Some(batch) = next() {
+    while let Some(mut batch) = next() {
+        if batch.stored.unprotected_mark().is_some() {
+            match protect(&writer, &batch.stored).await {
+                Ok(true) => protection::unmark(&mut batch.wanted),
+                outcome => {
+                    if let Some(fault) = outcome.err().filter(|fault| !fault.is_stale()) {
+                        warn!(server = %key, %fault, "cannot protect the pod; choosing another server");
+                    }
+                    writer.cache().desk.observe(&key, None, Timestamp::now());
+                    tokio::spawn(offer_again(writer.clone(), key.clone()));
+                    continue;
+                }
+            }
+        }
         match resolve(&writer, &batch.stored, &batch.wanted).await {
             Ok(Some(latest)) => {
                 let is_wanted = {
@@ -46,6 +60,23 @@ async fn commit(writer: Arc<Writer>, events: Events, key: Key) {
             Err(fault) => writer.cache().desk.refuse(&key, &fault.to_string()),
         }
     }
+}
+
+/// Restores a pod's protection, and says whether that came before any eviction.
+async fn protect(writer: &Writer, server: &GameServer) -> Result<bool, Fault> {
+    let Some(pod) = writer.cache().pods.get(&server.key()).filter(|pod| pod.is_controlled_by(server)).cloned() else {
+        return Ok(false);
+    };
+    let (key, patch) = (pod.key(), protection::protect(server, &pod));
+    let protected: Pod = writer.send(Lane::Allocation, writer.cluster.patch(&key, None, &patch)).await?;
+    Ok(!protected.is_deleting())
+}
+
+async fn offer_again(writer: Arc<Writer>, key: Key) {
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let mut cache = writer.cache();
+    let server = cache.servers.get(&key).cloned();
+    cache.desk.observe(&key, server.as_ref(), Timestamp::now());
 }
 
 /// Sends a write until its fate is sealed, and returns the server at a later version than `old`, if it still exists.

@@ -16,7 +16,10 @@ use super::{
     pool::Pool,
     request::{Request, offered_as},
 };
-use crate::api::{GameServer, Key, Object, Squad, session::Session};
+use crate::{
+    api::{GameServer, Key, Object, Squad, names::label, session::Session, verdict::Verdict},
+    wire::allocation::GameServerSelector,
+};
 
 /// Past these, a quick refusal serves a caller better than a long queue.
 pub const MOST_PENDING: usize = 2048;
@@ -160,6 +163,10 @@ impl Desk {
         }
     }
 
+    pub fn has_claims_on(&self, server: &Key) -> bool {
+        self.lanes.contains_key(server)
+    }
+
     /// Whether the request has found no server yet.
     pub fn is_waiting(&self, ticket: &Ticket) -> bool {
         self.claims.get(ticket).is_some_and(|claim| claim.place == Place::Waiting)
@@ -173,6 +180,35 @@ impl Desk {
     /// Gives the Squad's present template this share of its fresh allocations.
     pub fn prefer(&mut self, squad: &Squad, share: Option<f32>) {
         self.pool.prefer(&squad.key(), share.map(|share| (squad.spec.template.hash(), share)));
+    }
+
+    pub fn judge_node(&mut self, name: &str, verdict: Option<Verdict>, now: Timestamp) {
+        if self.pool.judge_node(name, verdict) {
+            self.retry_waiters(now);
+        }
+    }
+
+    pub fn close_squad(&mut self, squad: &Key, is_closed: bool, now: Timestamp) {
+        if self.pool.close_squad(squad, is_closed) {
+            self.retry_waiters(now);
+        }
+    }
+
+    /// The node of the server that a plain request for this Squad would get.
+    pub fn next_node(&self, squad: &Squad) -> Option<String> {
+        let selector = GameServerSelector {
+            match_labels: [(label::SQUAD.into(), squad.name().into())].into(),
+            ..GameServerSelector::default()
+        };
+        let request =
+            Request { namespace: squad.ns().into(), selectors: vec![selector], is_packed: true, ..Request::default() };
+        self.pool.best(&request).map(|server| server.status().node_name.clone())
+    }
+
+    fn retry_waiters(&mut self, now: Timestamp) {
+        let in_order: BTreeMap<_, _> =
+            self.waiting.values().flatten().map(|(turn, ticket)| (*turn, ticket.clone())).collect();
+        in_order.values().for_each(|ticket| self.place(ticket, now));
     }
 
     pub fn observe(&mut self, key: &Key, server: Option<&Arc<GameServer>>, now: Timestamp) {
@@ -211,7 +247,7 @@ impl Desk {
                     claim.place = Place::Queued(key.clone());
                     staying.push(ticket);
                 }
-                Some(batch) if claim.request.accepts(&batch.wanted) => {
+                Some(batch) if self.pool.is_open(&batch.wanted) && claim.request.accepts(&batch.wanted) => {
                     batch.skipped.extend(claim.request.apply(&mut batch.wanted, now));
                     claim.place = Place::Sent;
                     staying.push(ticket);
@@ -311,7 +347,7 @@ impl Desk {
 
     fn first_to_accept(&self, key: &Key, from_turn: u64) -> Option<(u64, Ticket)> {
         let (line, server) = (self.waiting.get(&key.namespace)?, &self.servers.get(key)?.shown);
-        offered_as(server)?;
+        offered_as(server).filter(|_| self.pool.is_open(server))?;
         let accepts = |ticket: &Ticket| self.claims.get(ticket).is_some_and(|claim| claim.request.accepts(server));
         line.range(from_turn..).find(|(_, ticket)| accepts(ticket)).map(|(turn, ticket)| (*turn, ticket.clone()))
     }

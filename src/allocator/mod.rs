@@ -33,7 +33,7 @@ use self::{
     tls::Peer,
 };
 use crate::{
-    api::{Key, Object, Squad, names::label},
+    api::{Key, Object, Squad, names::label, verdict::Drainable},
     cache::Cache,
     controller::{set::member, writer::Writer},
     wire::{
@@ -134,23 +134,18 @@ impl Drop for Caller<'_> {
 
 /// The autoscaled Squad whose new servers the request would take first.
 fn squad_to_grow<'a>(cache: &'a Cache, request: &Request) -> Option<&'a Squad> {
+    let can_grow =
+        |squad: &&Squad| squad.spec.autoscale.is_some() && !squad.is_deleting() && squad.drain_order().is_none();
     let mut fresh = request.selectors.iter().filter(|selector| selector.game_server_state() == GameServerState::Ready);
     fresh.find_map(|selector| {
         let named = [label::AGONES_FLEET, label::SQUAD].into_iter().find_map(|key| selector.match_labels.get(key));
         if let Some(name) = named {
-            return cache
-                .squads
-                .get(&Key::new(&request.namespace, name))
-                .map(AsRef::as_ref)
-                .filter(|it: &&Squad| it.spec.autoscale.is_some());
+            return cache.squads.get(&Key::new(&request.namespace, name)).map(AsRef::as_ref).filter(can_grow);
         }
-        let squads = cache
-            .squads
-            .iter()
-            .filter(|it| it.ns() == request.namespace && it.spec.autoscale.is_some() && !it.is_deleting());
+        let squads = cache.squads.iter().map(AsRef::as_ref).filter(can_grow).filter(|it| it.ns() == request.namespace);
         let accepted =
             squads.filter(|squad| cache.sets_of(squad).any(|set| selector.accepts_labels(&member::labels(set))));
-        accepted.min_by_key(|squad| squad.name()).map(AsRef::as_ref)
+        accepted.min_by_key(|squad| squad.name())
     })
 }
 

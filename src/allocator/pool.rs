@@ -5,7 +5,7 @@
 
 use std::{
     cmp::{Ordering, Reverse},
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     hash::{BuildHasher, Hash, RandomState},
     sync::Arc,
 };
@@ -14,7 +14,7 @@ use kube::ResourceExt;
 
 use super::request::{Request, offered_as};
 use crate::{
-    api::{GameServer, Key, Object, names::label, session::SessionState},
+    api::{GameServer, Key, Object, names::label, session::SessionState, verdict::Verdict},
     wire::allocation::{GameServerSelector, game_server_selector::GameServerState},
 };
 
@@ -58,6 +58,9 @@ pub struct Pool {
     shelves: HashMap<u64, Shelf>,
     nodes: HashMap<u64, NodeLoad>,
     preferences: HashMap<u64, Preference>,
+    /// The nodes that take matches. One that is not known takes none.
+    open_nodes: HashMap<u64, Verdict>,
+    closed_squads: HashSet<u64>,
 }
 
 impl Pool {
@@ -95,6 +98,32 @@ impl Pool {
         };
     }
 
+    /// Returns whether the node has just opened.
+    pub fn judge_node(&mut self, name: &str, verdict: Option<Verdict>) -> bool {
+        let node = self.hasher.hash_one(name);
+        let (was_open, open) =
+            (self.open_nodes.remove(&node).is_some(), verdict.filter(|verdict| verdict.takes_matches()));
+        self.open_nodes.extend(open.map(|verdict| (node, verdict)));
+        open.is_some() && !was_open
+    }
+
+    /// Returns whether the Squad has just opened.
+    pub fn close_squad(&mut self, squad: &Key, is_closed: bool) -> bool {
+        let squad = self.hasher.hash_one((&squad.namespace, Some(&squad.name)));
+        let was_closed = self.closed_squads.remove(&squad);
+        self.closed_squads.extend(is_closed.then_some(squad));
+        was_closed && !is_closed
+    }
+
+    /// Whether its node and its Squad take matches.
+    pub fn is_open(&self, server: &GameServer) -> bool {
+        self.verdict_on(self.group_of(server)).is_some()
+    }
+
+    fn verdict_on(&self, group: Group) -> Option<Verdict> {
+        self.open_nodes.get(&group.node).copied().filter(|_| !self.closed_squads.contains(&group.squad))
+    }
+
     pub fn best(&self, request: &Request) -> Option<Arc<GameServer>> {
         request.selectors.iter().find_map(|selector| self.best_for(request, selector)).cloned()
     }
@@ -116,11 +145,12 @@ impl Pool {
         };
         let mut best: Option<(_, &Arc<GameServer>)> = None;
         for (group, servers) in &shelf.groups {
+            let Some(verdict) = self.verdict_on(*group) else { continue };
             let preference = self.preferences.get(&group.squad).filter(|_| state == GameServerState::Ready);
             let is_passed_over = preference.is_some_and(|it| (group.template == it.template) != (lot < it.share));
             let load = self.nodes.get(&group.node).copied().filter(|_| request.is_packed);
             let chance = (!request.is_packed && request.priorities.is_empty()).then(|| fastrand::u32(..));
-            let rank = (is_passed_over, Reverse(load), chance);
+            let rank = (verdict, is_passed_over, Reverse(load), chance);
             if best.is_some_and(|(best, _)| best < rank) {
                 continue;
             }
@@ -137,7 +167,7 @@ impl Pool {
 
     /// Adds the server to its node's load, or takes it off.
     fn weigh(&mut self, server: &GameServer, sign: i32) -> Group {
-        let node = self.hasher.hash_one(&server.status().node_name);
+        let group @ Group { node, .. } = self.group_of(server);
         let load = self.nodes.entry(node).or_default();
         load.allocated +=
             sign * i32::from(server.session_state() == Some(SessionState::Allocated) && !server.is_leaving());
@@ -145,6 +175,11 @@ impl Pool {
         if *load == NodeLoad::default() {
             self.nodes.remove(&node);
         }
+        group
+    }
+
+    fn group_of(&self, server: &GameServer) -> Group {
+        let node = self.hasher.hash_one(&server.status().node_name);
         let (squad, template) = (server.label(label::SQUAD), server.label(label::TEMPLATE_HASH));
         Group { squad: self.hasher.hash_one((server.ns(), squad)), template: self.hasher.hash_one(template), node }
     }

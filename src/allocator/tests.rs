@@ -11,7 +11,10 @@ use super::{
     validate,
 };
 use crate::{
-    api::{GameServer, Key, Object, condition::stored_time, names::label, server::Withdrawal, session::SessionState},
+    api::{
+        GameServer, Key, Object, condition::stored_time, names::label, server::Withdrawal, session::SessionState,
+        verdict::Verdict,
+    },
     fixtures::{self, at},
     wire::json,
 };
@@ -54,6 +57,7 @@ impl Bench {
     }
 
     fn store(&mut self, server: GameServer) {
+        self.desk.judge_node(&server.status().node_name, Some(Verdict::Fine), at(0));
         self.desk.observe(&server.key(), Some(&Arc::new(server)), at(0));
     }
 
@@ -112,6 +116,19 @@ fn packed_fills_the_node_with_most_matches_then_the_one_with_most_servers() {
     let busy = ready("busy", "x").edited(fixtures::allocate);
     let servers = [ready("a", "z"), ready("b", "y"), ready("c", "y"), ready("d", "x"), busy];
     assert_eq!(Bench::new(servers).drain(&json!({})), ["d", "b", "c", "a"]);
+}
+
+#[test]
+fn a_node_to_avoid_comes_last_and_a_closed_one_not_at_all() {
+    let verdicts =
+        [Verdict::Avoid, Verdict::Fine, Verdict::Unreachable, Verdict::Drain, Verdict::Doomed, Verdict::Dead];
+    let mut bench = Bench::new(verdicts.map(|verdict| ready(&verdict.to_string(), &verdict.to_string())));
+    verdicts.into_iter().for_each(|verdict| bench.desk.judge_node(&verdict.to_string(), Some(verdict), at(0)));
+    assert_eq!(bench.drain(&json!({})), ["fine", "avoid"]);
+    let waiter = bench.submit(&json!({}), "id", Some(Patience { squad: None }));
+    bench.desk.judge_node("drain", Some(Verdict::Fine), at(0));
+    bench.commit();
+    assert_eq!(name(waiter), "drain");
 }
 
 #[test]

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use kube::Resource;
 
 use super::{
-    Condition, GameServer, Object,
+    Condition, GameServer, Object, Squad,
     condition::stored_time,
     names::{
         self, annotation,
         condition::{GAME_READY, HEALTHY, LOAD_BALANCER_READY, POD_READY, READY, SHUTDOWN, UP_TO_DATE},
         reason,
     },
-    server::{Constraint, Sdk, State, Withdrawal},
+    server::{Constraint, SafeToEvict, Sdk, State, Withdrawal},
 };
 
 const NOT_IN_SERVICE: &str = "NotInService";
@@ -22,6 +22,30 @@ impl GameServer {
     /// Flattop never removes or restarts a live server.
     pub fn is_live(&self) -> bool {
         !self.is_stopped() && (self.spec.session.is_some() || self.has_started() && !self.is_released())
+    }
+
+    /// Nobody can be playing on it. Any other server that is not live may still be full of players who found it by
+    /// themselves.
+    pub fn is_known_idle(&self, squad: Option<&Squad>) -> bool {
+        let uses_sessions = |squad: &Squad| {
+            self.spec.sdk == Sdk::Agones
+                || squad.spec.autoscale.is_some()
+                || squad.status.as_ref().is_some_and(|it| it.has_had_sessions)
+        };
+        let would_say_so =
+            !self.spec.deletable_gates.is_empty() && self.is_released() || squad.is_some_and(uses_sessions);
+        self.is_stopped() || !self.is_live() && (would_say_so || self.safe_to_evict() == SafeToEvict::Always)
+    }
+
+    /// As in Agones, a template that allows the cluster autoscaler to evict it allows everyone.
+    pub fn safe_to_evict(&self) -> SafeToEvict {
+        let in_template = self.spec.template.outline().annotations.get(annotation::SAFE_TO_EVICT);
+        if in_template.is_some_and(|safe| safe == "true") { SafeToEvict::Always } else { self.spec.eviction.safe }
+    }
+
+    /// Present while its pod may be evictable. It must take no session until that has been put right.
+    pub fn unprotected_mark(&self) -> Option<&str> {
+        self.annotation(annotation::UNPROTECTED)
     }
 
     /// Passing gates show that the game runs, even before the controller has seen its pod do so.
@@ -103,7 +127,8 @@ impl GameServer {
 
     pub fn withdraw(&mut self, reason: Withdrawal, now: Timestamp) {
         let message = match reason {
-            Withdrawal::NodeDraining => "the node is about to be removed",
+            Withdrawal::NodeDraining | Withdrawal::NodeDoomed => "the node is about to be removed",
+            Withdrawal::SquadDraining => "the Squad is being drained",
             Withdrawal::ScaleDown => "the server is surplus, or runs an old revision",
             Withdrawal::InplaceUpdate => "the server will restart with a new revision",
         };
@@ -114,6 +139,7 @@ impl GameServer {
             reason: Some(reason),
             message: message.into(),
             time_added: Some(stored_time(now)),
+            deadline: None,
         });
     }
 

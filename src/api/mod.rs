@@ -3,6 +3,7 @@
 //! Doc comments on fields are user documentation: they become `kubectl explain`. Nothing here does I/O.
 
 pub mod autoscale;
+pub mod budget;
 pub mod condition;
 pub mod crd;
 pub mod digest;
@@ -18,6 +19,7 @@ pub mod session;
 pub mod set;
 pub mod squad;
 pub mod tally;
+pub mod verdict;
 pub mod webhook;
 
 pub use condition::{Condition, Conditions};

@@ -6,6 +6,8 @@ pub const VERSION: &str = "v1alpha1";
 pub const FINALIZER: &str = GROUP;
 /// The service account, role and binding that sidecars use.
 pub const SDK_ACCOUNT: &str = "carrier-sdk";
+/// Keeps new pods off a node that Flattop itself drains.
+pub const CLOSED_TAINT: &str = "carrier.ocgi.dev/closed";
 pub const CARRIER_SDK_PREFIX: &str = "carrier.ocgi.dev/sdk-";
 pub const AGONES_SDK_PREFIX: &str = "agones.dev/sdk-";
 
@@ -15,6 +17,10 @@ pub mod label {
     pub const SET: &str = "carrier.ocgi.dev/gameserverset";
     pub const SQUAD: &str = "carrier.ocgi.dev/squad";
     pub const TEMPLATE_HASH: &str = "carrier.ocgi.dev/gameserver-template-hash";
+    /// On a pod: the disruption budget selects it.
+    pub const PROTECTED: &str = "carrier.ocgi.dev/protected";
+    pub const ACCELERATOR_PREFIX: &str = "accelerator.carrier.ocgi.dev/";
+    pub const RUNTIME: &str = "carrier.ocgi.dev/container-runtime";
     pub const AGONES_ROLE: &str = "agones.dev/role";
     pub const AGONES_SERVER: &str = "agones.dev/gameserver";
     pub const AGONES_SET: &str = "agones.dev/gameserverset";
@@ -43,13 +49,28 @@ pub mod annotation {
     pub const SIDECAR_MEMORY: &str = "carrier.ocgi.dev/sdkserver-memory";
     /// On a node: the address that players dial.
     pub const NODE_ADDRESS: &str = "carrier.ocgi.dev/external-address";
+    /// On a node or a Squad: `true`, or the time at which to end the matches that are left.
+    pub const DRAIN: &str = "carrier.ocgi.dev/drain";
+    /// On a node: the verdict that follows from its faults and the operator's signals.
+    pub const FINDING: &str = "carrier.ocgi.dev/finding";
+    pub const FAULTS: &str = "carrier.ocgi.dev/faults";
+    pub const RUNTIME_VERSION: &str = "carrier.ocgi.dev/container-runtime-version";
+    pub const RUNTIME_ENDPOINT: &str = "carrier.ocgi.dev/container-runtime-endpoint";
+    /// On a node: the key of the fault agent's label, if Flattop has set it.
+    pub const AGENT_LABEL: &str = "carrier.ocgi.dev/fault-agent-label";
+    /// On a server: its pod may be unprotected. The value tells one such time from another.
+    pub const UNPROTECTED: &str = "carrier.ocgi.dev/unprotected";
+    /// On a pod: the value of the last such mark that it was protected after.
+    pub const PROTECTED_AGAIN: &str = "carrier.ocgi.dev/protected-again";
+    pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+    pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
     /// On a pod: the digest of the template that it was last given.
     pub const POD_DIGEST: &str = "carrier.ocgi.dev/pod-digest";
     /// On a pod: the digest of the part of its template that cannot change in place.
     pub const POD_SHAPE: &str = "carrier.ocgi.dev/pod-shape";
     /// On a pod: the containers that ran before its last in-place update.
     pub const OUTGOING: &str = "carrier.ocgi.dev/outgoing-containers";
-    /// Shown to Agones games, and never stored.
+    /// Shown to Agones games, and never stored. So are this with `-message` and with `-deadline`.
     pub const NOT_IN_SERVICE: &str = "carrier.ocgi.dev/not-in-service";
     pub const SDK_VERSION: &str = "agones.dev/sdk-version";
     pub const LAST_ALLOCATED: &str = "agones.dev/last-allocated";
@@ -65,6 +86,8 @@ pub mod condition {
     pub const GAME_READY: &str = "GameReady";
     pub const HEALTHY: &str = "Healthy";
     pub const SHUTDOWN: &str = "ShutdownRequested";
+    /// The game wants a session on a server whose protection has been lifted.
+    pub const PROTECTION_REQUESTED: &str = "ProtectionRequested";
     pub const LOAD_BALANCER_READY: &str = "externalnetwork.ocgi.dev/lb-ready";
     /// The conditions of a server that a game may not write, and that no gate may name.
     pub const DERIVED: [&str; 5] = [READY, POD_READY, POD_DELETED, REACHABLE, UP_TO_DATE];
@@ -91,6 +114,7 @@ pub mod reason {
     pub const POD_REFUSED: &str = "PodRefused";
     pub const POD_LOST: &str = "PodDeleted";
     pub const NODE_LOST: &str = "NodeDeleted";
+    pub const NODE_DEAD: &str = "NodeDead";
     pub const FAILED_CREATE: &str = "FailedCreate";
     pub const NOT_UPDATABLE: &str = "NotUpdatable";
 }

@@ -77,6 +77,9 @@ pub struct GameServerSpec {
     /// How often the game must ping. Enforced under `sdk: Agones` only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub health: Health,
+    /// Lets a game that can be moved be evicted. By default its pod is protected unless it is known to be idle.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub eviction: Eviction,
     /// Condition types that must all be True before the server is Ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(transform = crd::gates)]
@@ -170,6 +173,22 @@ impl Health {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Eviction {
+    /// Never protects the pod from drains and from node autoscalers, and OnUpgrade from the autoscalers alone. Always
+    /// protects it from neither, even during a match.
+    #[serde(default)]
+    pub safe: SafeToEvict,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SafeToEvict {
+    #[default]
+    Never,
+    OnUpgrade,
+    Always,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Constraint {
@@ -187,12 +206,17 @@ pub struct Constraint {
     /// When it was added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_added: Option<Time>,
+    /// When the server will have ended at the latest, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Time>,
 }
 
 /// Why Flattop took a server out of service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Withdrawal {
     NodeDraining,
+    NodeDoomed,
+    SquadDraining,
     ScaleDown,
     InplaceUpdate,
 }

@@ -229,7 +229,7 @@ impl Amount {
 }
 
 impl Share {
-    fn of_rounding_up(self, whole: u32) -> u32 {
+    pub fn of_rounding_up(self, whole: u32) -> u32 {
         self.of(whole, 99)
     }
 
@@ -278,6 +278,9 @@ pub struct SquadStatus {
     /// Those of them that are Ready or have a session.
     #[serde(default)]
     pub updated_ready_replicas: u32,
+    /// One of its servers has had a session, so one without a session is taken to have no players.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_had_sessions: bool,
     /// The revision of the present template. Absent while its rollout is held.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<u64>,

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    printable,
+    Format, print, printable,
     target::{self, Target},
 };
 use crate::{
@@ -46,8 +46,8 @@ pub struct Options {
     #[arg(long, value_name = "DURATION")]
     lifetime: Option<SignedDuration>,
     /// Print the allocator's whole reply
-    #[arg(long, short, value_name = "FORMAT", value_parser = ["json"])]
-    output: Option<String>,
+    #[arg(long, short, value_name = "FORMAT")]
+    output: Option<Format>,
     /// Allocate as this service account of the namespace [default: flattop-cli, which may allocate anywhere]
     #[arg(long, value_name = "NAME", value_parser = target::name)]
     service_account: Option<String>,
@@ -66,14 +66,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
     let reply = allocate(&options, &cluster, &namespace).await?;
     if options.output.is_some() {
-        println!("{reply:#}");
-        return Ok(());
+        return print(format_args!("{reply:#}"));
     }
     let AllocationResponse { game_server_name, address, ports, .. } = json::read(reply)?;
     let host = if address.contains(':') { format!("[{address}]") } else { address };
     let dial = ports.first().map_or(host.clone(), |first| format!("{host}:{}", first.port));
-    println!("{}", printable(&format!("{game_server_name} {dial}")));
-    Ok(())
+    print(printable(&format!("{game_server_name} {dial}")))
 }
 
 async fn allocate(options: &Options, cluster: &Cluster, namespace: &str) -> anyhow::Result<Value> {

@@ -1,9 +1,17 @@
 //! The command line.
 
 mod allocate;
+mod drain;
+mod nodes;
+mod table;
 mod target;
 
-use std::{fs, io::IsTerminal, path::PathBuf, process::ExitCode};
+use std::{
+    fs,
+    io::{ErrorKind, IsTerminal, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
@@ -29,6 +37,17 @@ struct Cli {
 enum Command {
     /// Allocate a server of a Squad to a match, and print its address
     Allocate(allocate::Options),
+    /// Stop allocation on a node or in a Squad, and wait for its matches to end
+    Drain(drain::Options),
+    /// Show each node's verdict, inventory and servers
+    Status {
+        #[arg(value_parser = ["nodes"])]
+        subject: String,
+        #[arg(long, short, value_name = "FORMAT")]
+        output: Option<Format>,
+        #[command(flatten)]
+        target: target::Target,
+    },
     /// Run the controller and the allocator
     Controller(controller::Settings),
     /// Serve the SDK to a game, in its pod or on a developer's desk
@@ -36,6 +55,11 @@ enum Command {
     /// Write the custom resource definitions
     #[command(hide = true)]
     Crds { folder: PathBuf },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
 }
 
 pub fn main() -> ExitCode {
@@ -65,6 +89,8 @@ fn run(Cli { command, log_level }: Cli) -> anyhow::Result<()> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Allocate(options) => allocate::run(options).await,
+            Command::Drain(options) => drain::run(options).await,
+            Command::Status { output, target, .. } => nodes::status(&target.connect().await?.0, output).await,
             Command::Controller(settings) => controller::run(settings, stop_signal()?).await,
             Command::Sidecar(settings) => sidecar::run(settings, stop_signal()?).await,
             Command::Crds { folder } => write_crds(&folder),
@@ -91,6 +117,14 @@ fn write_crds(folder: &std::path::Path) -> anyhow::Result<()> {
         fs::write(&path, text).with_context(|| path.display().to_string())?;
     }
     Ok(())
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Text from a cluster or a file, made safe for a terminal.

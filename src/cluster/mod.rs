@@ -94,6 +94,11 @@ impl Cluster {
         }
     }
 
+    pub async fn get_path<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
+        self.send(http::Request::get(path).body(Vec::new()).map_err(request::Error::BuildRequest), PATIENT_TIMEOUT)
+            .await
+    }
+
     /// A field that the API server does not know is an error, so that a typo is not dropped unseen.
     pub async fn create<K: Object>(&self, namespace: &str, object: &(impl Serialize + Sync)) -> Result<K, Fault> {
         let body = serde_json::to_vec(object).map_err(|error| Fault::Invalid(error.to_string()))?;

@@ -87,8 +87,19 @@ impl Cluster {
         self.follow(scope, deliver).await
     }
 
+    pub async fn collect<K: Object>(&self, scope: &Scope) -> Result<Vec<K>, Fault> {
+        let mut all = Vec::new();
+        let mut keep = |event| {
+            if let Event::Listed(object) = event {
+                all.push(object);
+            }
+        };
+        self.list(scope, &mut keep).await?;
+        Ok(all)
+    }
+
     /// A consistent list, past every cache. Returns its version.
-    pub async fn list<K: Object>(&self, scope: &Scope, deliver: &mut impl FnMut(Event<K>)) -> Result<String, Fault> {
+    async fn list<K: Object>(&self, scope: &Scope, deliver: &mut impl FnMut(Event<K>)) -> Result<String, Fault> {
         let mut params = ListParams::default().limit(500);
         (params.label_selector, params.field_selector) = (scope.labels.clone(), scope.fields.clone());
         let mut keys = HashSet::new();

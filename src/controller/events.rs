@@ -55,7 +55,7 @@ impl Events {
         let event = Event {
             metadata: ObjectMeta {
                 generate_name: Some(format!("{}-", about.name())),
-                namespace: Some(about.ns().into()),
+                namespace: Some(if about.ns().is_empty() { "default" } else { about.ns() }.into()),
                 ..ObjectMeta::default()
             },
             involved_object: about.object_ref(&()),

@@ -1,8 +1,10 @@
 //! `flattop controller`: stands for election, and as leader runs the watches, the planners and the allocator.
 
 pub mod autoscale;
+mod budgets;
 pub mod events;
 pub mod fleet;
+pub mod node;
 pub mod queue;
 pub mod server;
 pub mod set;
@@ -29,10 +31,10 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::info;
 
-use self::{events::Events, fleet::Fleets, server::Servers, writer::Writer};
+use self::{budgets::Budgets, events::Events, fleet::Fleets, node::Nodes, server::Servers, writer::Writer};
 use crate::{
     allocator::{Allocator, auth::Gate, commit, front::Front, tls::Tls},
-    api::{GameServer, GameServerSet, Key, Node, Pod, Squad, names::label, ports::PortRange},
+    api::{GameServer, GameServerSet, Key, Node, Pod, Squad, budget::Budget, names::label, ports::PortRange},
     cache::{Cache, Cached, Wakeups, ports::PortPool},
     cluster::{
         Cluster,
@@ -64,6 +66,8 @@ pub struct Settings {
     /// The port of /healthz and /readyz
     #[arg(long, value_name = "PORT", default_value_t = 8080)]
     health_port: u16,
+    #[command(flatten)]
+    nodes: node::Settings,
 }
 
 pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
@@ -138,9 +142,10 @@ fn lead(
 ) -> (Arc<Writer>, impl Future<Output = anyhow::Error> + use<>) {
     let ((servers, woken_servers), (fleets, woken_fleets)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let (lanes, new_lanes) = mpsc::unbounded_channel();
-    let cache = Cache::new(PortPool::new(settings.ports), Wakeups { servers, fleets, lanes });
+    let ((nodes, woken_nodes), (budgets, woken_budgets)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let cache = Cache::new(PortPool::new(settings.ports), Wakeups { servers, fleets, lanes, nodes, budgets });
     let (writer, settled_at) = (Writer::new(cluster, office, cache), office.settled_at);
-    let handle = writer.clone();
+    let (handle, node_settings) = (writer.clone(), settings.nodes.clone());
     let work = async move {
         sleep_until(settled_at).await;
         let (mut tasks, listed) = (JoinSet::new(), Arc::new(Notify::new()));
@@ -149,13 +154,22 @@ fn lead(
         tasks.spawn(mirror::<Node>(writer.clone(), Scope::default(), listed.clone()));
         tasks.spawn(mirror::<GameServerSet>(writer.clone(), Scope::default(), listed.clone()));
         tasks.spawn(mirror::<Squad>(writer.clone(), Scope::default(), listed.clone()));
+        tasks.spawn(mirror::<Budget>(writer.clone(), Scope::default(), listed.clone()));
         while !writer.cache().is_synced() {
             listed.notified().await;
         }
         let (events, publish) = Events::new(writer.clone());
         tasks.spawn(publish);
-        tasks.spawn(queue::run(Servers::new(writer.clone(), events.clone(), sidecar_image), woken_servers, 64));
+        tasks.spawn(queue::run(
+            Servers::new(writer.clone(), events.clone(), sidecar_image, node_settings.idle_node_delay),
+            woken_servers,
+            64,
+        ));
         tasks.spawn(queue::run(Fleets { writer: writer.clone(), events: events.clone() }, woken_fleets, 16));
+        tasks.spawn(queue::run(Budgets { writer: writer.clone(), events: events.clone() }, woken_budgets, 4));
+        let nodes = Nodes::new(writer.clone(), events.clone(), node_settings);
+        tasks.spawn(nodes.clone().gather());
+        tasks.spawn(queue::run(nodes, woken_nodes, 1));
         tasks.spawn(commit::run(writer.clone(), events, new_lanes));
         allocator.writer.set(writer).ok();
         info!("leading");

@@ -21,6 +21,7 @@ use crate::api::{
 const MAX_ANNOTATIONS: usize = 128 * 1024;
 const MOST_LABELS: usize = 256;
 const MOST_CONDITIONS: usize = 128;
+pub const UNPROTECTED: &str = "the pod is not protected from eviction yet; try again";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Intent {
@@ -114,6 +115,9 @@ impl Intent {
             Self::Claim { state, id, expires, replaces } => {
                 if server.is_restarting_for_update() {
                     return Err(Status::failed_precondition("the server is about to restart for an update"));
+                }
+                if server.unprotected_mark().is_some() {
+                    return Err(Status::unavailable(UNPROTECTED));
                 }
                 // A reservation expires, so it must not take the place of a match that the game has yet to hear of.
                 let is_unheard_of =

@@ -12,8 +12,16 @@ use tokio::{
 use tonic::Status;
 use tracing::info;
 
-use super::{intent::Intent, ledger::Ledger, local};
-use crate::api::GameServer;
+use super::{
+    intent::{Intent, UNPROTECTED},
+    ledger::Ledger,
+    local,
+};
+use crate::api::{
+    GameServer,
+    names::condition::PROTECTION_REQUESTED,
+    session::{SessionState, new_request_id},
+};
 
 /// Clients give up after 30 s at start-up, and C# after 15 s in any call.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -120,6 +128,23 @@ impl Sidecar {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(_)) if !is_claim => Ok(()),
             _ => Err(Status::unavailable("the session has not been stored yet; try again")),
+        }
+    }
+
+    /// Gets the server a session. If its protection has been lifted, the controller must restore that first.
+    pub async fn claim(&self, state: SessionState, expires: Option<Timestamp>) -> Result<(), Status> {
+        let (id, replaces) = (new_request_id(), self.read(|server| Ok(server.spec.session.clone())).await?);
+        loop {
+            match self.ask(|_| Ok(Intent::Claim { state, id: id.clone(), expires, replaces: replaces.clone() })).await {
+                Err(refusal) if refusal.message() == UNPROTECTED => {
+                    self.ask(|_| Ok(Intent::Condition(PROTECTION_REQUESTED.into(), true))).await?;
+                    let is_decided = |ledger: &Ledger| {
+                        (ledger.stored().unprotected_mark().is_none() || ledger.stored().is_finished()).then_some(())
+                    };
+                    timeout(PATIENCE, self.until(is_decided)).await.map_err(|_| refusal)?;
+                }
+                outcome => return outcome,
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use crate::{
         squad::{Amount, Share},
         tally::{Counter, Tally},
     },
-    controller::set::census::{Member, NodeLoads, Standing, count, departure_order},
+    controller::set::census::{Member, Standing, count, departure_order},
 };
 
 pub struct Demand<'a> {
@@ -17,7 +17,6 @@ pub struct Demand<'a> {
     pub members: Vec<&'a Member>,
     /// Requests that are waiting for one of its servers.
     pub waiting: u32,
-    pub loads: &'a NodeLoads,
 }
 
 /// A number of servers, and how it was reached.
@@ -74,7 +73,7 @@ impl Demand<'_> {
         let short = divide_up(needed - room, each_room).max(divide_up(least - capacity, each_capacity));
         let mut wanted = i128::from(count(self.members.iter())) + short.min((most - capacity) / each_capacity).max(0);
         if short <= 0 || capacity > most {
-            for member in departure_order(in_service(), self.squad.spec.scheduling, self.loads) {
+            for member in departure_order(in_service(), self.squad.spec.scheduling) {
                 let (its_room, its_capacity) = (i128::from(usage(member).room()), i128::from(usage(member).capacity));
                 let can_be_spared = capacity > most || room - its_room >= needed && capacity - its_capacity >= least;
                 if member.has_session() || !can_be_spared {

@@ -25,10 +25,7 @@ use crate::{
         names::{condition, label, reason},
     },
     cache::Fleet,
-    cluster::{
-        Fault,
-        watch::{Event, Scope},
-    },
+    cluster::{Fault, watch::Scope},
 };
 
 pub struct Fleets {
@@ -207,12 +204,9 @@ impl Fleets {
 
     /// With its finalizer gone, the garbage collector would delete any member that the cache has missed.
     async fn release(&self, set: &GameServerSet) -> Result<(), Fault> {
-        let (cluster, mut has_members) = (&self.writer.cluster, false);
+        let cluster = &self.writer.cluster;
         let scope = Scope::labelled(set.ns(), format!("{}={}", label::SET, set.name()));
-        let mut check =
-            |event| has_members |= matches!(event, Event::<GameServer>::Listed(it) if it.is_controlled_by(set));
-        cluster.list(&scope, &mut check).await?;
-        if has_members {
+        if cluster.collect::<GameServer>(&scope).await?.iter().any(|server| server.is_controlled_by(set)) {
             return Err(Fault::Conflict);
         }
         self.writer.write::<GameServerSet>(cluster.save(set, &set.edited(GameServerSet::remove_our_finalizer))).await

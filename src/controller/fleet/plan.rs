@@ -13,13 +13,13 @@ use crate::{
             condition::{AUTOSCALING, REPLICA_FAILURE},
         },
     },
-    cache::{Cache, Fleet},
+    cache::{Cache, Fleet, NodeStates},
     controller::{
         autoscale::{self, Demand},
         events::Notice,
         set::{
             self, Actions,
-            census::{Census, Member, NodeLoads, Standing},
+            census::{Census, Member, Standing},
         },
         setback::Setback,
         squad::{
@@ -34,7 +34,7 @@ use crate::{
 pub struct Snapshot {
     pub squad: Option<Arc<Squad>>,
     pub sets: Vec<(Arc<GameServerSet>, Vec<Arc<GameServer>>)>,
-    pub loads: NodeLoads,
+    pub nodes: NodeStates,
     /// Allocation requests that wait for this Squad.
     pub waiting: u32,
 }
@@ -49,7 +49,7 @@ impl Snapshot {
             Fleet::Set(key) => (None, vec![cache.sets.get(key).filter(|set| cache.fleet_of(set) == *fleet)?], 0),
         };
         let sets = sets.into_iter().map(|set| (set.clone(), cache.members(set))).collect();
-        Some(Self { squad, sets, loads: cache.node_loads(), waiting })
+        Some(Self { squad, sets, nodes: cache.node_states(), waiting })
     }
 
     /// Someone has edited the fleet's spec, and may be waiting for its status to follow.
@@ -116,7 +116,7 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, now: Timestamp) -> Plan {
             (set.spec.scheduling, set.spec.exclude_constraints) =
                 (squad.spec.scheduling, squad.spec.exclude_constraints);
         }
-        let census = Census::take(&set, members);
+        let census = Census::take(&set, members, squad, &snapshot.nodes);
         let failure = memory.sets.entry(set.id().into()).or_default().review(&set, &census, now);
         Revision { stored: stored.clone(), set, census, failure }
     };
@@ -133,7 +133,7 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, now: Timestamp) -> Plan {
     }
     for (position, revision) in sets.into_iter().enumerate() {
         let memory = memory.sets.entry(revision.set.id().into()).or_default();
-        plan.sets.push(plan_set(revision, position < expendable, spare, &snapshot.loads, memory, now));
+        plan.sets.push(plan_set(revision, position < expendable, spare, memory, now));
     }
     plan.wake_at = plan.sets.iter().filter_map(|it| it.actions.wake_at).chain(plan.wake_at).min();
     plan
@@ -161,8 +161,7 @@ fn plan_squad(
     now: Timestamp,
 ) -> (u32, usize) {
     let decision = squad.spec.autoscale.as_ref().filter(|_| !squad.is_deleting()).map(|spec| {
-        let demand =
-            Demand { squad, members: replicas_of(squad, sets), waiting: snapshot.waiting, loads: &snapshot.loads };
+        let demand = Demand { squad, members: replicas_of(squad, sets), waiting: snapshot.waiting };
         autoscale::decide(spec, &demand, &mut memory.scaler, now)
     });
     let replicas =
@@ -219,21 +218,14 @@ fn share_of_matches(current: Option<&Revision>, sets: &[Revision], is_unthrottle
     (updated < all).then(|| if is_unthrottled { 1.0 } else { updated as f32 / all as f32 })
 }
 
-fn plan_set(
-    revision: Revision,
-    is_expendable: bool,
-    spare: u32,
-    loads: &NodeLoads,
-    memory: &mut set::Memory,
-    now: Timestamp,
-) -> SetPlan {
+fn plan_set(revision: Revision, is_expendable: bool, spare: u32, memory: &mut set::Memory, now: Timestamp) -> SetPlan {
     let Revision { stored, set: mut wanted, census, failure } = revision;
     let mut actions = Actions::default();
     if !wanted.is_deleting() && !wanted.has_our_finalizer() {
         // Until it is stored, deleting the set would take any member with it.
         wanted.add_our_finalizer();
     } else if !wanted.is_orphaning() {
-        actions = set::plan(&set::Observed { set: &wanted, census: &census, loads, spare }, memory, now);
+        actions = set::plan(&set::Observed { set: &wanted, census: &census, spare }, memory, now);
     }
     let fate = match (census.is_empty(), wanted.is_deleting()) {
         (true, true) if wanted.has_our_finalizer() => Fate::Release,

@@ -1,9 +1,11 @@
 //! The `GameServer` controller: [`plan`] decides a step, and this file carries it out.
 
-mod accounts;
+pub mod drain;
 mod endpoint;
 pub mod plan;
 pub mod pod;
+pub mod protection;
+pub mod provisions;
 mod restart;
 mod sidecar;
 mod status;
@@ -13,14 +15,15 @@ pub mod update;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::api::Patch;
 use serde_json::json;
 use tracing::warn;
 
 use self::{
-    accounts::Accounts,
+    drain::Surroundings,
     plan::{Observed, Step, plan},
+    provisions::Provisions,
     status::Loss,
 };
 use super::{
@@ -41,8 +44,9 @@ use crate::{
 pub struct Servers {
     writer: Arc<Writer>,
     events: Events,
-    accounts: Accounts,
+    provisions: Provisions,
     sidecar_image: String,
+    idle_node_delay: SignedDuration,
 }
 
 #[derive(Default)]
@@ -57,20 +61,28 @@ impl Reconciler for Servers {
     type Memory = Memory;
 
     async fn pass(&self, key: &Key, memory: &mut Memory) -> Result<Next, Fault> {
-        let (server, pod, node) = {
+        let now = Timestamp::now();
+        let (server, pod, node, squad, surplus_at) = {
             let cache = self.writer.cache();
             let Some(server) = cache.servers.get(key).cloned() else { return Ok(Next::default()) };
+            // A claim's own write removes the mark, and one from here would only conflict with it.
+            if server.unprotected_mark().is_some() && cache.desk.has_claims_on(key) {
+                return Ok(Next { at: Some(now + SignedDuration::from_secs(1)), ..Next::default() });
+            }
             let pod = cache.pods.get(key).cloned();
             let node = pod.as_ref().and_then(|pod| cache.node(&pod.spec.node_name)).cloned();
-            (server, pod, node)
+            let (squad, surplus_at) =
+                (cache.squad_of(&server).cloned(), cache.surplus_at(&server, self.idle_node_delay, now));
+            (server, pod, node, squad, surplus_at)
         };
         let subject = (server.id().to_owned(), server.spec.template.outline().digest.clone());
         if memory.subject != subject {
             *memory = Memory { subject, setback: None };
         }
-        let now = Timestamp::now();
+        let judgement = node.as_ref().map(|node| node.judge()).unwrap_or_default();
+        let surroundings = Surroundings { node: node.as_deref(), judgement, squad: squad.as_deref(), surplus_at };
         let observed =
-            Observed { server: &server, pod: pod.as_deref(), node: node.as_deref(), setback: memory.setback.as_ref() };
+            Observed { server: &server, pod: pod.as_deref(), surroundings, setback: memory.setback.as_ref() };
         let step = plan(&observed, now);
         let is_attempt = matches!(step, Step::Adopt | Step::CreatePod | Step::UpdatePod);
         let mut at = if let Step::RestUntil(at) = step { Some(at) } else { None };
@@ -105,8 +117,8 @@ fn setback<E: ToString>(reason: &'static str) -> impl Fn(E) -> Failure {
 }
 
 impl Servers {
-    pub fn new(writer: Arc<Writer>, events: Events, sidecar_image: String) -> Self {
-        Self { writer, events, accounts: Accounts::default(), sidecar_image }
+    pub fn new(writer: Arc<Writer>, events: Events, sidecar_image: String, idle_node_delay: SignedDuration) -> Self {
+        Self { writer, events, provisions: Provisions::default(), sidecar_image, idle_node_delay }
     }
 
     async fn take(&self, step: Step, server: &GameServer, pod: Option<&Pod>) -> Result<(), Failure> {
@@ -136,8 +148,14 @@ impl Servers {
                 let expire = Patch::Merge(json!({"metadata": {"uid": pod.id()}, "spec": {"activeDeadlineSeconds": 1}}));
                 writer.write::<Pod>(cluster.patch::<Pod>(&pod.key(), None, &expire)).await?;
             }
+            (Step::ProtectPod, Some(pod)) => {
+                writer.write::<Pod>(cluster.patch::<Pod>(&pod.key(), None, &protection::protect(server, pod))).await?
+            }
+            (Step::UnprotectPod, Some(pod)) => {
+                writer.write::<Pod>(cluster.patch::<Pod>(&pod.key(), None, &protection::lift(pod))).await?
+            }
             (Step::DeletePod, Some(pod)) => writer.write::<Pod>(cluster.delete(pod)).await?,
-            (Step::Rest | Step::RestUntil(_), _) | (Step::UpdatePod | Step::StopPod | Step::DeletePod, None) => {}
+            (Step::Rest | Step::RestUntil(_), _) | (_, None) => {}
         }
         Ok(())
     }
@@ -157,7 +175,7 @@ impl Servers {
         let built = pod::build(server, &self.sidecar_image).map_err(setback(reason::POD_REFUSED))?;
         let account = Key::new(server.ns(), &built.account);
         let create = async {
-            self.accounts.prepare(&self.writer, account, server.spec.sdk != Sdk::None).await?;
+            self.provisions.prepare(&self.writer, account, server.spec.sdk != Sdk::None).await?;
             self.writer.write::<Pod>(self.writer.cluster.create::<Pod>(server.ns(), &built.manifest)).await
         };
         create.await.map_err(setback(reason::POD_REFUSED))

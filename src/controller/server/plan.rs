@@ -3,16 +3,19 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    drain::Surroundings,
+    protection::{self, Change},
     restart::Restart,
     status::{self, Loss},
     update::Update,
 };
 use crate::{
     api::{
-        GameServer, Node, Object, Pod,
+        GameServer, Object, Pod,
         names::{annotation, condition, reason},
         server::{State, Withdrawal},
         session::SessionState,
+        verdict::Verdict,
     },
     controller::setback::Setback,
 };
@@ -21,8 +24,7 @@ pub struct Observed<'a> {
     pub server: &'a GameServer,
     /// The pod of the same name, whoever owns it.
     pub pod: Option<&'a Pod>,
-    /// That pod's node.
-    pub node: Option<&'a Node>,
+    pub surroundings: Surroundings<'a>,
     /// How `Adopt`, `CreatePod` or `UpdatePod` last failed with the present template.
     pub setback: Option<&'a Setback>,
 }
@@ -40,6 +42,8 @@ pub enum Step {
     Delete,
     CreatePod,
     UpdatePod,
+    ProtectPod,
+    UnprotectPod,
     /// End the pod's containers, but keep it for its logs.
     StopPod,
     DeletePod,
@@ -50,13 +54,21 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Step {
     let pod = observed.pod.filter(|pod| pod.is_controlled_by(server));
     let has_outlived_its_lifetime =
         server.spec.session.as_ref().is_some_and(|s| s.state == SessionState::Allocated && s.has_expired(now));
+    let is_past_deadline = observed.surroundings.deadline(server).is_some_and(|deadline| deadline <= now);
     if server.is_deleting() {
         finalize(server, pod, now)
-    } else if server.conditions().is_true(condition::SHUTDOWN) || has_outlived_its_lifetime {
+    } else if server.conditions().is_true(condition::SHUTDOWN) || has_outlived_its_lifetime || is_past_deadline {
         Step::Delete
     } else if server.is_stopped() {
         let is_hung = |pod: &Pod| !pod.has_ended() && !pod.is_deleting() && pod.spec.active_deadline_seconds.is_none();
-        if server.status().state == State::Failed && pod.is_some_and(is_hung) { Step::StopPod } else { Step::Rest }
+        match pod {
+            Some(pod) if server.status().state == State::Failed && is_hung(pod) => Step::StopPod,
+            // As in Carrier its pod runs on, but it must not hold up a drain. A set deletes its own.
+            Some(pod) if !server.is_in_a_set() => {
+                guard(server, pod, &observed.surroundings, true).unwrap_or(Step::Rest)
+            }
+            _ => Step::Rest,
+        }
     } else if let Some(pod) = pod {
         run(observed, pod, now)
     } else {
@@ -99,15 +111,18 @@ fn start(&Observed { server, pod: stranger, setback, .. }: &Observed, now: Times
     }
 }
 
-fn run(&Observed { server, node, setback, .. }: &Observed, pod: &Pod, now: Timestamp) -> Step {
-    if node.is_none() && !pod.spec.node_name.is_empty() {
+fn run(&Observed { server, ref surroundings, setback, .. }: &Observed, pod: &Pod, now: Timestamp) -> Step {
+    if surroundings.judgement.verdict == Verdict::Dead {
+        return Step::SaveStatus(Box::new(status::lost(server, Loss::Machine, now)));
+    }
+    if surroundings.node.is_none() && !pod.spec.node_name.is_empty() {
         return Step::ConfirmLoss(Loss::Node, Box::new(status::lost(server, Loss::Node, now)));
     }
-    if let Some(step) = save(server, keep_house(server, node, now)) {
+    if let Some(step) = save(server, keep_house(server, surroundings, now)) {
         return step;
     }
     let update = Update::of(server, pod, setback);
-    let observed = status::observe(server, pod, node, &update, now);
+    let observed = status::observe(server, pod, surroundings, &update, now);
     if let Some(restart) = Restart::of(server, pod).filter(|_| !observed.is_stopped())
         && let Some(cleared) = save(server, server.edited(|server| restart.clear_spec(server)))
     {
@@ -130,22 +145,33 @@ fn run(&Observed { server, node, setback, .. }: &Observed, pod: &Pod, now: Times
             server.lift(Withdrawal::InplaceUpdate);
         }))),
         _ => {
-            let expires = server.spec.session.as_ref().and_then(|session| session.expires.as_ref());
-            expires.map_or(Step::Rest, |expires| Step::RestUntil(expires.0))
+            let evictable_at = surroundings.evictable_at(server);
+            guard(server, pod, surroundings, evictable_at.is_some_and(|time| time <= now)).unwrap_or_else(|| {
+                let expires = server.spec.session.as_ref().and_then(|session| Some(session.expires.as_ref()?.0));
+                let times = [expires, evictable_at, surroundings.deadline(server)];
+                times.into_iter().flatten().filter(|time| *time > now).min().map_or(Step::Rest, Step::RestUntil)
+            })
         }
     }
 }
 
-/// The changes to a running server's spec that follow from its node and from the time.
-fn keep_house(server: &GameServer, node: Option<&Node>, now: Timestamp) -> GameServer {
+fn guard(server: &GameServer, pod: &Pod, surroundings: &Surroundings, may_lift: bool) -> Option<Step> {
+    Some(match protection::next(server, pod, may_lift)? {
+        Change::Mark => Step::Save(Box::new(
+            server.edited(|server| protection::mark(server, surroundings.judgement.verdict.is_going())),
+        )),
+        Change::Lift => Step::UnprotectPod,
+        Change::Protect => Step::ProtectPod,
+        Change::Unmark => Step::Save(Box::new(server.edited(protection::unmark))),
+    })
+}
+
+/// The changes to a running server's spec that follow from its surroundings and from the time.
+fn keep_house(server: &GameServer, surroundings: &Surroundings, now: Timestamp) -> GameServer {
     server.edited(|server| {
         server.add_our_finalizer();
         server.spec.session.take_if(|session| session.has_expired(now));
-        match (node.is_some_and(Node::is_draining), server.is_withdrawn_for(Withdrawal::NodeDraining)) {
-            (true, false) => server.withdraw(Withdrawal::NodeDraining, now),
-            (false, true) => server.lift(Withdrawal::NodeDraining),
-            _ => {}
-        }
+        surroundings.tell(server, now);
     })
 }
 

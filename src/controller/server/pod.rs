@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::sidecar;
+use super::{protection, sidecar};
 use crate::api::{
     GameServer, Object,
     names::{self, SDK_ACCOUNT, annotation, label},
@@ -22,7 +22,13 @@ pub struct Built {
 
 pub fn build(server: &GameServer, sidecar_image: &str) -> Result<Built, String> {
     let Draft { metadata: declared, mut spec } = server.spec.template.draft()?;
-    let DraftMetadata { labels, annotations } = metadata(server, declared);
+    let DraftMetadata { mut labels, mut annotations } = metadata(server, declared);
+    // Born protected: protection added after an allocation would race with eviction.
+    for (place, key, value) in protection::marks(server.safe_to_evict()) {
+        let entries = if place == "labels" { &mut labels } else { &mut annotations };
+        entries.remove(key);
+        entries.extend(value.map(|value| (key.into(), value.into())));
+    }
     let host_network = spec.host_network;
     let game = spec.containers.iter_mut().find(|container| container.name == server.game_container());
     let game = game.ok_or_else(|| format!("no container is named {}", server.game_container()))?;
@@ -56,7 +62,8 @@ pub fn template_hash(server: &GameServer) -> &str {
 /// The server's labels and annotations, under the template's, under ours.
 pub fn metadata(server: &GameServer, declared: DraftMetadata) -> DraftMetadata {
     let (mut labels, mut annotations) = (server.labels().clone(), server.annotations().clone());
-    let stays_on_the_server = [annotation::LAST_APPLIED, annotation::PORTS_ASSIGNED, annotation::UPDATING];
+    let stays_on_the_server =
+        [annotation::LAST_APPLIED, annotation::PORTS_ASSIGNED, annotation::UPDATING, annotation::UNPROTECTED];
     annotations.retain(|key, _| !stays_on_the_server.contains(&key.as_str()));
     labels.extend(declared.labels);
     annotations.extend(declared.annotations);

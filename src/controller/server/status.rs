@@ -2,22 +2,24 @@
 
 use jiff::Timestamp;
 
-use super::{endpoint, restart::Restart, update::Update};
+use super::{drain::Surroundings, endpoint, restart::Restart, update::Update};
 use crate::api::{
-    Condition, GameServer, Node, Object, Pod,
+    Condition, GameServer, Object, Pod,
     condition::stored_time,
     names::{
         condition::{HEALTHY, POD_DELETED, POD_READY, UP_TO_DATE},
         reason,
     },
     pod::{ContainerStatus, Phase, RestartPolicy},
-    server::{Exit, Process, State, Withdrawal},
+    server::{Exit, Process, State},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
     Pod,
     Node,
+    /// The node has been declared off.
+    Machine,
 }
 
 pub fn has_had_a_pod(server: &GameServer) -> bool {
@@ -32,6 +34,7 @@ pub fn lost(server: &GameServer, loss: Loss, now: Timestamp) -> GameServer {
     let (reason, message) = match loss {
         Loss::Pod => (reason::POD_LOST, "the pod was deleted"),
         Loss::Node => (reason::NODE_LOST, "the pod's node no longer exists"),
+        Loss::Machine => (reason::NODE_DEAD, "the pod's node has been declared out of service"),
     };
     server.edited(|server| {
         server.status_mut().state = State::Failed;
@@ -42,7 +45,13 @@ pub fn lost(server: &GameServer, loss: Loss, now: Timestamp) -> GameServer {
     })
 }
 
-pub fn observe(stored: &GameServer, pod: &Pod, node: Option<&Node>, update: &Update, now: Timestamp) -> GameServer {
+pub fn observe(
+    stored: &GameServer,
+    pod: &Pod,
+    surroundings: &Surroundings,
+    update: &Update,
+    now: Timestamp,
+) -> GameServer {
     let game = pod.container_status(stored.game_container());
     let exit = game.and_then(|game| game.state.terminated.as_deref());
     if pod.is_deleting() && !has_had_a_pod(stored) {
@@ -71,7 +80,7 @@ pub fn observe(stored: &GameServer, pod: &Pod, node: Option<&Node>, update: &Upd
         update.condition().or_else(|| status.conditions.get(UP_TO_DATE).map(|_| Condition::new(UP_TO_DATE, true)));
     status.conditions.set_or_remove(UP_TO_DATE, up_to_date, now);
 
-    let (state, pod_ready) = ending(&server, pod, exit, update).unwrap_or_else(|| {
+    let (state, pod_ready) = ending(&server, pod, exit, update, surroundings).unwrap_or_else(|| {
         let state = match pod.status.phase {
             Phase::Pending => State::Starting,
             Phase::Running => State::Running,
@@ -86,7 +95,7 @@ pub fn observe(stored: &GameServer, pod: &Pod, node: Option<&Node>, update: &Upd
     }
     server.status_mut().state = state;
     if state == State::Running {
-        endpoint::publish(&mut server, node, now);
+        endpoint::publish(&mut server, surroundings.node, now);
     }
     conclude(&mut server, pod_ready, now);
     server
@@ -104,13 +113,18 @@ fn running_process(game: Option<&ContainerStatus>, now: Timestamp) -> Option<Pro
 }
 
 /// The final state that the server has come to, if it has.
-fn ending(server: &GameServer, pod: &Pod, exit: Option<&Exit>, update: &Update) -> Option<(State, Condition)> {
+fn ending(
+    server: &GameServer,
+    pod: &Pod,
+    exit: Option<&Exit>,
+    update: &Update,
+    surroundings: &Surroundings,
+) -> Option<(State, Condition)> {
     let stays_down = exit.is_some_and(|exit| match pod.spec.restart_policy {
         RestartPolicy::Never => true,
         RestartPolicy::OnFailure => exit.exit_code == 0,
         RestartPolicy::Always => false,
     });
-    let is_asked_to_leave = server.withdrawals().any(|constraint| constraint.reason != Some(Withdrawal::InplaceUpdate));
     if let Some(unhealthy) = server.conditions().denied(HEALTHY) {
         Some((State::Failed, not_ready(&unhealthy.reason, &unhealthy.message)))
     } else if pod.has_ended() || pod.status.phase == Phase::Running && stays_down && *update != Update::Restarting {
@@ -121,7 +135,7 @@ fn ending(server: &GameServer, pod: &Pod, exit: Option<&Exit>, update: &Update) 
             None => not_ready("PodEnded", &failed_init_container(pod).unwrap_or("the pod has ended".into())),
         };
         Some((state, cause))
-    } else if pod.status.phase == Phase::Running && is_asked_to_leave && !server.is_live() {
+    } else if pod.status.phase == Phase::Running && surroundings.is_asked_to_leave(server) && !server.is_live() {
         Some((State::Exited, not_ready("OutOfService", "the server was taken out of service, and is idle")))
     } else {
         None

@@ -73,6 +73,7 @@ pub fn patches(server: &GameServer, pod: &Pod) -> Result<Patches, String> {
         }
     }
     metadata = pod::metadata(server, metadata);
+    metadata.annotations.retain(|key, _| key != annotation::SAFE_TO_EVICT && key != annotation::DO_NOT_DISRUPT);
     metadata.annotations.insert(annotation::OUTGOING.into(), json!(outgoing).to_string());
     let images: Vec<_> = spec.containers.iter().map(|c| json!({"name": c.name, "image": c.image})).collect();
     let sized = spec.containers.iter().filter(|container| container.resources.is_some());

@@ -1,17 +1,18 @@
 //! A set's members, sorted by how readily each can be spared.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{cmp::Reverse, sync::Arc};
 
-use crate::api::{
-    GameServer, GameServerSet, Object,
-    names::{annotation, label},
-    server::Scheduling,
-    session::SessionState,
-    set::Counts,
+use crate::{
+    api::{
+        GameServer, GameServerSet, Object, Squad,
+        names::{annotation, label},
+        server::Scheduling,
+        session::SessionState,
+        set::Counts,
+        verdict::Verdict,
+    },
+    cache::NodeStates,
 };
-
-/// How many game pods each node has.
-pub type NodeLoads = HashMap<String, usize>;
 
 /// In the order that servers leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +54,13 @@ pub struct Member {
     pub standing: Standing,
     /// It has been given the set's template, though its pod may not have been yet.
     pub is_current: bool,
+    /// On its node.
+    pub verdict: Verdict,
+    /// How many game pods that node has.
+    pub neighbours: usize,
+    /// Its node takes no matches, so it is replaced though it could go on.
+    pub is_displaced: bool,
+    pub is_known_idle: bool,
 }
 
 impl Member {
@@ -65,6 +73,10 @@ impl Member {
         self.has_session() || self.server.is_ready()
     }
 
+    pub fn is_stuck_terminating(&self) -> bool {
+        self.server.is_deleting() && matches!(self.verdict, Verdict::Unreachable | Verdict::Dead)
+    }
+
     pub fn is_updated(&self) -> bool {
         self.is_current && !self.server.is_chosen_for_update()
     }
@@ -74,24 +86,46 @@ impl Member {
 pub struct Census {
     /// The members that count towards `replicas`.
     pub counted: Vec<Member>,
-    /// The others: stopped, retired, being deleted, or excluded by a constraint.
+    /// The others: stopped, retired, being deleted, displaced, or excluded by a constraint.
     pub uncounted: Vec<Member>,
 }
 
 impl Census {
-    pub fn take(set: &GameServerSet, members: &[Arc<GameServer>]) -> Self {
+    pub fn take(set: &GameServerSet, servers: &[Arc<GameServer>], squad: Option<&Squad>, nodes: &NodeStates) -> Self {
+        let mut census = Self::default();
+        // Pods that tolerate every taint can land on a closed node again and again, so displacing them has a limit.
+        let mut may_displace = set.spec.replicas.max(1);
+        for server in servers {
+            let (verdict, neighbours) = nodes.get(&server.status().node_name).copied().unwrap_or_default();
+            let is_known_idle = server.is_known_idle(squad);
+            let has_finished = server.is_finished() || server.is_retired();
+            let must_move = verdict.is_going() && is_known_idle || verdict == Verdict::Unreachable && !server.is_live();
+            let is_displaced = must_move && !has_finished && (may_displace > 0 || set.spec.replicas == 0);
+            may_displace = may_displace.saturating_sub(is_displaced.into());
+            let is_excluded =
+                set.spec.exclude_constraints && server.is_out_of_service() && !server.is_chosen_for_update();
+            let standing = if must_move { Standing::Unready } else { Standing::of(server) };
+            let member = Member {
+                server: server.clone(),
+                standing,
+                is_current: false,
+                verdict,
+                neighbours,
+                is_displaced,
+                is_known_idle,
+            };
+            if has_finished || is_displaced || is_excluded { &mut census.uncounted } else { &mut census.counted }
+                .push(member);
+        }
+        census.compare_with(set);
+        census
+    }
+
+    pub fn compare_with(&mut self, set: &GameServerSet) {
         let hash = set.spec.template.hash();
-        let is_excluded = |server: &GameServer| {
-            set.spec.exclude_constraints && server.is_out_of_service() && !server.is_chosen_for_update()
-        };
-        let members = members.iter().map(|server| Member {
-            standing: Standing::of(server),
-            is_current: server.label(label::TEMPLATE_HASH) == Some(&hash),
-            server: server.clone(),
-        });
-        let (uncounted, counted) = members
-            .partition(|Member { server, .. }| server.is_finished() || server.is_retired() || is_excluded(server));
-        Self { counted, uncounted }
+        for member in self.counted.iter_mut().chain(&mut self.uncounted) {
+            member.is_current = member.server.label(label::TEMPLATE_HASH) == Some(&hash);
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Member> {
@@ -152,16 +186,12 @@ pub fn count<T>(items: impl Iterator<Item = T>) -> u32 {
 }
 
 /// Who leaves first. Scaling down and the autoscaler's prediction of it both ask here.
-pub fn departure_order<'a>(
-    members: impl IntoIterator<Item = &'a Member>,
-    scheduling: Scheduling,
-    loads: &NodeLoads,
-) -> Vec<&'a Member> {
+pub fn departure_order<'a>(members: impl IntoIterator<Item = &'a Member>, scheduling: Scheduling) -> Vec<&'a Member> {
     let mut members: Vec<_> = members.into_iter().collect();
-    members.sort_by_cached_key(|Member { server, standing, is_current }| {
-        let node = server.status().node_name.as_str();
-        let placement = (scheduling == Scheduling::MostAllocated).then(|| (loads.get(node).copied(), node));
-        (*standing, *is_current, deletion_cost(server), placement, server.created(), server.name())
+    members.sort_by_cached_key(|Member { server, standing, is_current, verdict, neighbours, .. }| {
+        let placement =
+            (scheduling == Scheduling::MostAllocated).then(|| (*neighbours, server.status().node_name.as_str()));
+        (*standing, *is_current, deletion_cost(server), Reverse(*verdict), placement, server.created(), server.name())
     });
     members
 }

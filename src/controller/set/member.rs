@@ -11,7 +11,8 @@ use crate::api::{
 };
 
 /// Annotations that describe the object that they are on, and are never handed down.
-const BOOKKEEPING: [&str; 9] = [
+const BOOKKEEPING: [&str; 10] = [
+    annotation::DRAIN,
     annotation::LAST_APPLIED,
     annotation::REVISION,
     annotation::PROMOTED,

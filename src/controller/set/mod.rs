@@ -9,7 +9,7 @@ use std::{cmp::Reverse, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 
 use self::{
-    census::{Census, Member, NodeLoads, departure_order},
+    census::{Census, Member, departure_order},
     strikes::{Strikes, blame, has_crashed, is_failing},
 };
 use super::setback::Setback;
@@ -18,6 +18,7 @@ use crate::api::{
     names::{condition::REPLICA_FAILURE, reason},
     server::Withdrawal,
     set::{GameServerSetStatus, selector_text},
+    verdict::Verdict,
 };
 
 /// The most writes of one kind in a pass, so that a large change keeps looking at fresh state.
@@ -78,13 +79,12 @@ pub struct Observed<'a> {
     /// With the size that it should have, which its Squad may not have stored yet.
     pub set: &'a GameServerSet,
     pub census: &'a Census,
-    pub loads: &'a NodeLoads,
     /// How many available servers an in-place update may take out now.
     pub spare: u32,
 }
 
 pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions {
-    let &Observed { set, census, loads, .. } = observed;
+    let &Observed { set, census, .. } = observed;
     let mut actions = Actions::default();
     let setback = memory.setback.as_ref().filter(|setback| setback.holds(now));
     setback.into_iter().for_each(|setback| actions.wake_by(setback.retry_at));
@@ -94,11 +94,11 @@ pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions
     }
     let replicas = if set.is_deleting() { 0 } else { set.spec.replicas };
     clear_away(census, replicas, &mut actions, now);
+    move_displaced(census, replicas, &mut actions);
+    let finishing = actions.delete.len();
     if census.size() > replicas {
         let surplus = (census.size() - replicas) as usize;
-        for Member { server, .. } in
-            departure_order(&census.counted, set.spec.scheduling, loads).into_iter().take(surplus)
-        {
+        for Member { server, .. } in departure_order(&census.counted, set.spec.scheduling).into_iter().take(surplus) {
             if !server.is_live() {
                 actions.delete.push(server.clone());
             } else if !server.withdrawals().any(|told| told.reason.is_none_or(|why| why == Withdrawal::ScaleDown)) {
@@ -109,7 +109,7 @@ pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions
         }
     }
     // An update waits for the idle surplus to go, because it counts on those servers being there.
-    if actions.delete.is_empty() && actions.edit.is_empty() {
+    if actions.delete.len() == finishing && actions.edit.is_empty() {
         update_in_place(observed, &mut actions, now);
     }
     // A pod that is refused, by a quota for example, is retried by its server. More would be refused too.
@@ -133,6 +133,8 @@ pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions
 fn clear_away(census: &Census, replicas: u32, actions: &mut Actions, now: Timestamp) {
     let finished = census.uncounted.iter().map(|member| &member.server);
     let finished = finished.filter(|server| !server.is_deleting() && !server.is_live() && !is_failing(server));
+    // One that is only uncounted may have players without a session, so it stays unless the user wants none at all.
+    let finished = finished.filter(|server| server.is_finished() || server.is_retired() || replicas == 0);
     let (mut crashes, spent): (Vec<_>, Vec<_>) = finished.partition(|server| replicas > 0 && has_crashed(server));
     actions.delete.extend(spent.into_iter().cloned());
     crashes.sort_by_key(|server| Reverse((server.stopped_at(), server.name())));
@@ -146,14 +148,26 @@ fn clear_away(census: &Census, replicas: u32, actions: &mut Actions, now: Timest
     }
 }
 
-fn update_in_place(&Observed { set, census, loads, mut spare }: &Observed, actions: &mut Actions, now: Timestamp) {
+/// A displaced server goes once its replacement is up, or at once if its node will not wait.
+fn move_displaced(census: &Census, replicas: u32, actions: &mut Actions) {
+    let mut awaited = replicas.saturating_sub(census.count(Member::is_up));
+    for member in census.uncounted.iter().filter(|it| replicas > 0 && it.is_displaced && it.is_known_idle) {
+        if member.verdict < Verdict::Doomed && awaited > 0 {
+            awaited -= 1;
+        } else {
+            actions.delete.push(member.server.clone());
+        }
+    }
+}
+
+fn update_in_place(&Observed { set, census, mut spare }: &Observed, actions: &mut Actions, now: Timestamp) {
     let needed = set.update_threshold().unwrap_or_default().saturating_sub(census.count(|member| member.is_current));
     if needed == 0 {
         return;
     }
     let outdated = census.counted.iter().filter(|member| !member.is_current);
     for Member { server, standing, .. } in
-        departure_order(outdated, set.spec.scheduling, loads).into_iter().take(needed as usize)
+        departure_order(outdated, set.spec.scheduling).into_iter().take(needed as usize)
     {
         if standing.is_available() {
             let Some(left) = spare.checked_sub(1) else { break };

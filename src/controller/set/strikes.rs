@@ -82,7 +82,7 @@ pub fn has_crashed(server: &GameServer) -> bool {
     let status = server.status();
     let cause = server.conditions().denied(POD_READY).map_or("", |cause| &cause.reason);
     match status.state {
-        State::Failed => ![reason::POD_LOST, reason::NODE_LOST].contains(&cause),
+        State::Failed => ![reason::POD_LOST, reason::NODE_LOST, reason::NODE_DEAD].contains(&cause),
         State::Exited => {
             !server.is_out_of_service() && status.last_exit.as_ref().is_some_and(|exit| exit.exit_code != 0)
         }

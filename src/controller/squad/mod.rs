@@ -10,7 +10,6 @@ use self::{
     revision::Revision,
     rollout::{Progress, Rollout, hold},
 };
-use super::set::census::Census;
 use crate::api::{GameServerSet, Object, Squad, names::annotation, squad::StrategyType};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,7 +89,7 @@ fn update_template(squad: &Squad, replicas: u32, current: &mut Revision) -> Opti
     if !has_servers {
         current.promote();
     }
-    let members: Vec<_> = current.census.all().map(|member| member.server.clone()).collect();
-    (current.census, current.failure) = (Census::take(&current.set, &members), None);
+    current.census.compare_with(&current.set);
+    current.failure = None;
     None
 }

@@ -145,9 +145,9 @@ impl Rollout<'_> {
     fn remove_first(&mut self, old_share: u32, target: u32) {
         self.share_out(old_share);
         let is_in_the_way = |old: &Revision| {
-            let is_idle = |it: &Member| !it.server.is_live() && !it.server.is_stopped();
+            let is_idle = |it: &Member| !it.server.is_live() && !it.server.is_stopped() && !it.is_stuck_terminating();
             let has_surplus = old.census.size() > old.set.spec.replicas && old.census.count(is_idle) > 0;
-            has_surplus || old.census.uncounted.iter().any(is_idle)
+            has_surplus || old.census.uncounted.iter().any(|it| is_idle(it) && it.server.is_deleting())
         };
         let size = &mut self.current.set.spec.replicas;
         *size = if self.old.iter().any(is_in_the_way) { target.min(*size) } else { target };

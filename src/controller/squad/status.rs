@@ -53,6 +53,7 @@ pub fn status(observed: &Observed, now: Timestamp) -> SquadStatus {
         selector: selector_text(&squad.selector_labels()),
         ..before.clone()
     };
+    status.has_had_sessions |= sets.iter().any(|it| it.census.all().any(Member::has_session));
     let rolled_out = rolled_out(observed, &before, &status);
     let progressing = progressing(observed, rolled_out.is_true(), &before, &status, now);
     for condition in [available(observed), progressing, rolled_out, drained(observed)] {
@@ -139,7 +140,7 @@ fn progressing(
 fn drained(&Observed { current, sets, .. }: &Observed) -> Condition {
     let is_left = |revision: &Revision, it: &Member| {
         let is_updated = current.is_some_and(|current| std::ptr::eq(current, revision)) && it.is_updated();
-        !is_updated && !it.server.is_stopped()
+        !is_updated && !it.server.is_stopped() && !it.is_stuck_terminating()
     };
     if sets.iter().any(|revision| revision.census.all().any(|it| is_left(revision, it))) {
         Condition::new(DRAINED, false).because("OldServersRemain", "servers of an older template are still running")

@@ -13,10 +13,7 @@ use tonic::{Request, Response, Status, Streaming, service::Routes};
 
 use super::{Reply, intent::Intent, state::Sidecar};
 use crate::{
-    api::{
-        names::AGONES_SDK_PREFIX,
-        session::{SessionState, new_request_id},
-    },
+    api::{names::AGONES_SDK_PREFIX, session::SessionState},
     wire::{
         MAX_MESSAGE,
         agones::{
@@ -41,16 +38,6 @@ fn empty((): ()) -> Response<Empty> {
     Response::new(Empty {})
 }
 
-impl Agones {
-    async fn claim(&self, state: SessionState, expires: Option<Timestamp>) -> Reply<Empty> {
-        let id = new_request_id();
-        self.0
-            .ask(|server| Ok(Intent::Claim { state, id, expires, replaces: server.spec.session.clone() }))
-            .await
-            .map(empty)
-    }
-}
-
 #[tonic::async_trait]
 impl Sdk for Agones {
     type WatchGameServerStream = BoxStream<'static, Result<agones::GameServer, Status>>;
@@ -62,7 +49,7 @@ impl Sdk for Agones {
 
     async fn allocate(&self, _: Request<Empty>) -> Reply<Empty> {
         self.0.called(format_args!("Allocate"));
-        self.claim(SessionState::Allocated, None).await
+        self.0.claim(SessionState::Allocated, None).await.map(empty)
     }
 
     async fn reserve(&self, request: Request<Duration>) -> Reply<Empty> {
@@ -70,7 +57,7 @@ impl Sdk for Agones {
         self.0.called(format_args!("Reserve {seconds} s"));
         // Beyond a century is as good as never, and would not fit a stored time.
         let length = (1..3_000_000_000).contains(&seconds).then(|| SignedDuration::from_secs(seconds));
-        self.claim(SessionState::Reserved, length.map(|length| Timestamp::now() + length)).await
+        self.0.claim(SessionState::Reserved, length.map(|length| Timestamp::now() + length)).await.map(empty)
     }
 
     async fn shutdown(&self, _: Request<Empty>) -> Reply<Empty> {

@@ -9,7 +9,7 @@ use crate::{
             annotation,
             condition::{GAME_READY, HEALTHY},
         },
-        server::State,
+        server::{State, Withdrawal},
         session::SessionState,
     },
     sidecar::{seconds, shown_annotations},
@@ -70,9 +70,13 @@ fn metadata(server: &GameServer) -> ObjectMeta {
     let mut annotations = shown_annotations(server);
     annotations.insert(annotation::SDK_VERSION.into(), SDK_VERSION.into());
     // Agones has no constraints, so this is how its games hear of one.
-    if let Some(constraint) = server.withdrawals().last() {
+    if let Some(constraint) =
+        server.withdrawals().max_by_key(|it| (it.reason == Some(Withdrawal::NodeDoomed), it.deadline.is_some()))
+    {
         let reason = constraint.reason.map_or("Requested".into(), |reason| format!("{reason:?}"));
-        annotations.insert(annotation::NOT_IN_SERVICE.into(), reason);
+        let deadline = constraint.deadline.as_ref().map(|deadline| ("-deadline", deadline.0.to_string()));
+        let parts = [("", reason), ("-message", constraint.message.clone())].into_iter().chain(deadline);
+        annotations.extend(parts.map(|(suffix, value)| (format!("{}{suffix}", annotation::NOT_IN_SERVICE), value)));
     }
     ObjectMeta {
         name: server.name().into(),

@@ -1,11 +1,15 @@
 //! The fleet's planners, driven through a cluster in which every write lands at once.
 
 mod autoscale;
+mod nodes;
 mod properties;
 mod rollouts;
 mod scaling;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use serde_json::{Value, json};
 
@@ -16,8 +20,9 @@ use crate::{
         condition::stored_time,
         names::annotation,
         server::{Exit, State, Withdrawal},
+        verdict::Verdict,
     },
-    controller::set::{census::NodeLoads, member},
+    controller::set::member,
     fixtures::{self, at, pod_template},
 };
 
@@ -25,6 +30,7 @@ struct World {
     squad: Squad,
     sets: Vec<GameServerSet>,
     servers: Vec<GameServer>,
+    nodes: HashMap<String, (Verdict, usize)>,
     memory: Memory,
     now: i64,
     waiting: u32,
@@ -45,6 +51,7 @@ impl World {
             squad: fixtures::squad(spec),
             sets: Vec::new(),
             servers: Vec::new(),
+            nodes: HashMap::new(),
             memory: Memory::default(),
             now: 0,
             waiting: 0,
@@ -73,12 +80,13 @@ impl World {
     /// One pass, which must not end a live server. Returns whether it changed anything.
     fn pass(&mut self) -> bool {
         let before = (self.squad.clone(), self.sets.clone(), self.servers.clone());
-        let mut loads = NodeLoads::new();
+        let mut nodes = self.nodes.clone();
         for node in self.servers.iter().map(|server| &server.status().node_name).filter(|node| !node.is_empty()) {
-            *loads.entry(node.clone()).or_default() += 1;
+            nodes.entry(node.clone()).or_default().1 += 1;
         }
         let sets = self.sets.iter().map(|set| (Arc::new(set.clone()), self.members(set))).collect();
-        let snapshot = Snapshot { squad: Some(Arc::new(self.squad.clone())), sets, loads, waiting: self.waiting };
+        let snapshot =
+            Snapshot { squad: Some(Arc::new(self.squad.clone())), sets, nodes: Arc::new(nodes), waiting: self.waiting };
         let plan = plan(&snapshot, &mut self.memory, at(self.now));
         if let Some((squad, notice)) = plan.amendment {
             self.squad = squad;
@@ -135,7 +143,7 @@ impl World {
             crash(server, now);
         } else if server.status().state == State::Starting {
             fixtures::start(server, "node-a", now);
-        } else if !server.is_stopped() && server.is_out_of_service() && !server.is_live() {
+        } else if !server.is_stopped() && server.is_withdrawn_for(Withdrawal::ScaleDown) && !server.is_live() {
             server.status_mut().state = State::Exited;
         }
     }

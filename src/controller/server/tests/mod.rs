@@ -1,14 +1,16 @@
 mod lifecycle;
+mod nodes;
 mod pods;
 
 use serde_json::{Value, json};
 
 use super::{
+    drain::Surroundings,
     plan::{Observed, Step, plan},
     pod,
 };
 use crate::{
-    api::{GameServer, Node, Pod, ports::PortRange},
+    api::{GameServer, Node, Pod, Squad, ports::PortRange},
     cache::ports::PortPool,
     fixtures::{self, at},
 };
@@ -19,6 +21,8 @@ struct Case {
     manifest: Value,
     pod: Option<Pod>,
     node: Option<Node>,
+    squad: Option<Squad>,
+    surplus_at: Option<jiff::Timestamp>,
     now: i64,
     /// Each version of the server that was stored on the way.
     history: Vec<GameServer>,
@@ -31,7 +35,16 @@ impl Case {
         server.adopt();
         PortPool::new(PortRange { min_port: 10000, max_port: 20000 }).assign(&mut server).unwrap();
         let manifest = pod::build(&server, "flattop:test").unwrap().manifest;
-        Self { server, manifest, pod: None, node: Some(fixtures::node(json!({}))), now: 0, history: Vec::new() }
+        Self {
+            server,
+            manifest,
+            pod: None,
+            node: Some(fixtures::node(json!({}))),
+            squad: None,
+            surplus_at: None,
+            now: 0,
+            history: Vec::new(),
+        }
     }
 
     fn running(spec: Value) -> Self {
@@ -50,8 +63,14 @@ impl Case {
     /// The first step that is not a write to the server.
     fn settle(&mut self) -> Step {
         for _ in 0..10 {
-            let observed =
-                Observed { server: &self.server, pod: self.pod.as_ref(), node: self.node.as_ref(), setback: None };
+            let (node, squad) = (self.node.as_ref(), self.squad.as_ref());
+            let surroundings = Surroundings {
+                node,
+                judgement: node.map(Node::judge).unwrap_or_default(),
+                squad,
+                surplus_at: self.surplus_at,
+            };
+            let observed = Observed { server: &self.server, pod: self.pod.as_ref(), surroundings, setback: None };
             match plan(&observed, at(self.now)) {
                 Step::Save(next) | Step::SaveStatus(next) | Step::ConfirmLoss(_, next) => self.server = *next,
                 step => return step,

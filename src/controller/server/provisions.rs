@@ -1,4 +1,4 @@
-//! Makes the service account and the role binding that a namespace's game pods need.
+//! Makes the service account, the role binding and the disruption budget that a namespace's game pods need.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{
-    api::{Key, Object, names::SDK_ACCOUNT},
+    api::{Key, Object, budget::Budget, names::SDK_ACCOUNT},
     cluster::Fault,
     controller::writer::{Lane, Writer},
 };
@@ -18,11 +18,11 @@ const TRUSTED_FOR: Duration = Duration::from_secs(5);
 
 /// The checks that are recent or under way, so that a burst of pods shares one.
 #[derive(Default)]
-pub struct Accounts(Mutex<HashMap<(Key, bool), Check>>);
+pub struct Provisions(Mutex<HashMap<(Key, bool), Check>>);
 
 type Check = (Instant, Arc<OnceCell<()>>);
 
-impl Accounts {
+impl Provisions {
     pub async fn prepare(&self, writer: &Writer, account: Key, has_sidecar: bool) -> Result<(), Fault> {
         let check = {
             let mut checks = self.0.lock();
@@ -34,6 +34,7 @@ impl Accounts {
 }
 
 async fn provide(writer: &Writer, Key { namespace, name }: &Key, has_sidecar: bool) -> Result<(), Fault> {
+    ensure::<Budget>(writer, Key::new(namespace, Budget::NAME), Budget::ours()).await?;
     let is_ours = name == SDK_ACCOUNT;
     if is_ours {
         ensure::<ServiceAccount>(writer, Key::new(namespace, name), json!({"automountServiceAccountToken": false}))
@@ -50,7 +51,7 @@ async fn provide(writer: &Writer, Key { namespace, name }: &Key, has_sidecar: bo
     Ok(())
 }
 
-async fn ensure<K: Object>(writer: &Writer, key: Key, mut body: Value) -> Result<(), Fault> {
+pub async fn ensure<K: Object>(writer: &Writer, key: Key, mut body: Value) -> Result<(), Fault> {
     if writer.cluster.get::<K>(&key).await?.is_some() {
         return Ok(());
     }

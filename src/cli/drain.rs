@@ -1,0 +1,156 @@
+//! `flattop drain`. It sets one annotation, which the controller acts on, and then only watches.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use jiff::{SignedDuration, Timestamp};
+use kube::api::Patch;
+use serde_json::json;
+
+use super::{
+    Format, print, table,
+    target::{self, Target},
+};
+use crate::{
+    api::{
+        GameServer, Key, Node, Object, Squad,
+        condition::stored_time,
+        names::{annotation, label},
+        verdict::Drainable,
+    },
+    cluster::{Cluster, Fault, watch::Scope},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// node/NAME or squad/NAME
+    #[arg(value_parser = subject)]
+    subject: Subject,
+    /// End the matches that are left after this long, such as 30m. Games are told of it
+    #[arg(long, value_name = "DURATION", value_parser = positive)]
+    deadline: Option<SignedDuration>,
+    /// Stop waiting after this long, and fail. The drain goes on
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<SignedDuration>,
+    /// Call off the drain
+    #[arg(long, conflicts_with_all = ["deadline", "timeout"])]
+    undo: bool,
+    /// Print the servers that are left as one line of JSON at each change
+    #[arg(long, short, value_name = "FORMAT")]
+    output: Option<Format>,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Clone)]
+enum Subject {
+    Node(String),
+    Squad(String),
+}
+
+fn subject(text: &str) -> anyhow::Result<Subject> {
+    match text.split_once('/') {
+        Some(("node" | "nodes" | "no", name)) => target::name(name).map(Subject::Node),
+        Some(("squad" | "squads" | "sqd", name)) => target::name(name).map(Subject::Squad),
+        _ => bail!("give node/NAME or squad/NAME"),
+    }
+}
+
+fn positive(text: &str) -> anyhow::Result<SignedDuration> {
+    Some(text.parse()?).filter(SignedDuration::is_positive).context("it must be above zero")
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let (cluster, namespace) = options.target.connect().await?;
+    match &options.subject {
+        Subject::Node(name) => {
+            let scope = Scope { fields: Some(format!("status.nodeName={name}")), ..Scope::default() };
+            // A server without sessions may be full of players too, so on a node every one is waited for.
+            drain::<Node>(&options, &cluster, Key::new("", name), scope, |server| !server.is_stopped()).await
+        }
+        Subject::Squad(name) => {
+            let scope = Scope::labelled(&namespace, format!("{}={name}", label::SQUAD));
+            drain::<Squad>(&options, &cluster, Key::new(&namespace, name), scope, GameServer::is_live).await
+        }
+    }
+}
+
+async fn drain<K: Drainable>(
+    options: &Options,
+    cluster: &Cluster,
+    key: Key,
+    scope: Scope,
+    remains: fn(&GameServer) -> bool,
+) -> anyhow::Result<()> {
+    let (subject, began) = (format!("{}/{}", K::kind(&()).to_lowercase(), key.name), Timestamp::now());
+    let read = async || cluster.get::<K>(&key).await?.with_context(|| format!("there is no {subject}"));
+    let deadline = match options.deadline {
+        Some(after) => Some(stored_time(began.checked_add(after)?).0),
+        None => read().await?.drain_order().and_then(|order| order.deadline),
+    };
+    let order = (!options.undo).then(|| deadline.map_or("true".into(), |deadline| deadline.to_string()));
+    cluster
+        .patch::<K>(&key, None, &Patch::Merge(json!({"metadata": {"annotations": {annotation::DRAIN: order}}})))
+        .await?;
+    if options.undo {
+        eprintln!("{subject} takes matches again");
+        return Ok(());
+    }
+    let ends = deadline.map(|deadline| format!(", and those left at {deadline} are ended")).unwrap_or_default();
+    eprintln!("{subject} takes no new matches{ends}; 'flattop drain --undo {subject}' calls it off");
+
+    let (mut shown, mut empty_looks) = (None, 0);
+    // An allocation that was under way as the drain began can still land, so one empty look is not enough.
+    while empty_looks < 2 {
+        let left = match cluster.collect::<GameServer>(&scope).await {
+            Ok(servers) => Some(servers.into_iter().filter(remains).collect::<Vec<_>>()),
+            Err(Fault::Unavailable(cause)) => {
+                eprintln!("trying again: {cause}");
+                None
+            }
+            Err(fault) => return Err(fault.into()),
+        };
+        empty_looks = if left.as_ref().is_some_and(Vec::is_empty) { empty_looks + 1 } else { 0 };
+        if let Some(left) = left {
+            let keys = Some(left.iter().map(Object::key).collect::<Vec<_>>());
+            if std::mem::replace(&mut shown, keys.clone()) != keys {
+                show(&left, options.output)?;
+            }
+        }
+        if empty_looks == 0 && options.timeout.is_some_and(|timeout| Timestamp::now().duration_since(began) >= timeout)
+        {
+            bail!(
+                "{subject} still has {} servers to wait for; the drain goes on",
+                shown.map_or(0, |shown| shown.len())
+            );
+        }
+        if cluster.get::<K>(&key).await.is_ok_and(|now| now.is_some_and(|now| now.drain_order().is_none())) {
+            bail!("the drain of {subject} has been called off");
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    eprintln!("{subject} is drained");
+    Ok(())
+}
+
+fn show(left: &[GameServer], format: Option<Format>) -> anyhow::Result<()> {
+    let describe = |server: &GameServer| {
+        let started = server.status().process.as_ref().map_or(server.created(), |process| process.started_at.0);
+        match &server.spec.session {
+            Some(session) => (format!("{:?}", session.state), session.since.as_ref().map_or(started, |since| since.0)),
+            None => ((if server.is_live() { "Gated" } else { "None" }).into(), started),
+        }
+    };
+    let rows = left.iter().map(|server| (server, describe(server)));
+    if format.is_some() {
+        let entry = |(server, (session, since)): (&GameServer, _)| json!({"namespace": server.ns(), "name": server.name(), "session": session, "since": since});
+        return print(json!(rows.map(entry).collect::<Vec<_>>()));
+    }
+    if left.is_empty() {
+        return Ok(());
+    }
+    let cells = |(server, (session, since)): (&GameServer, _)| {
+        [server.ns().into(), server.name().into(), session, table::age(since)]
+    };
+    print(table::render(["NAMESPACE", "NAME", "SESSION", "AGE"], rows.map(cells)) + "\n")
+}
