@@ -1,6 +1,7 @@
 # `make demo` and `make test` each install what they need. docs/development.md lists the rest.
 
 PROFILE ?= release
+SEEDS ?= 1..100000
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BUILT := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 IMAGES := target/image$(if $(filter release,$(PROFILE)),,-$(PROFILE))
@@ -11,7 +12,7 @@ STATIC := -- -C target-feature=+crt-static
 STOCK := --manifest-path e2e/stock/rust/Cargo.toml --target-dir target/stock
 with = tools=$$(scripts/tools $(1)) && PATH="$$tools:$$PATH"
 
-.PHONY: demo demo-down test stock-clients image game-image bench crds lint
+.PHONY: demo demo-down test stock-clients image game-image bench simulate soak upgrade-test crds lint
 .NOTPARALLEL:
 
 demo: image game-image
@@ -22,7 +23,7 @@ demo-down:
 
 test: stock-clients
 	cargo test --locked --lib
-	$(call with,kubernetes) cargo test --locked --test e2e -- --skip kubelet::
+	$(call with,kubernetes) cargo test --locked --test e2e -- --skip kubelet:: --test-threads 2
 	$(MAKE) PROFILE=dev image game-image
 	scripts/test-on-kubelets target/image-dev/*.tar
 
@@ -40,8 +41,18 @@ game-image:
 	scripts/image $(BUILT)/examples/game localhost/flattop-game:1 $(IMAGES)/game.tar
 	scripts/image $(BUILT)/examples/game localhost/flattop-game:2 $(IMAGES)/game-2.tar
 
-bench:
-	$(call with,kubernetes) cargo bench --locked --bench fleet -- $(ARGS)
+bench: image
+	cp $(BUILT)/flattop $(IMAGES)/flattop
+	ulimit -n $$(ulimit -H -n) && $(call with,kubernetes) cargo bench --locked --bench fleet -- --sidecar $(IMAGES)/flattop $(ARGS)
+
+simulate:
+	FLATTOP_SEEDS=$(SEEDS) cargo test --locked --release --lib the_promises_hold_under_faults
+
+soak:
+	$(call with,kubernetes) FLATTOP_FULL_SOAK=1 cargo test --locked --release --test e2e -- soak:: --nocapture
+
+upgrade-test:
+	scripts/test-upgrade $(FROM)
 
 crds:
 	cargo run --locked --quiet -- crds crds

@@ -66,6 +66,7 @@ spec:
                     deadline:
                       description: When the server will have ended at the latest, if that is known.
                       format: date-time
+                      pattern: ^[12][0-9]{3}-
                       type: string
                     effective:
                       description: The constraint applies only when this is true.
@@ -85,6 +86,7 @@ spec:
                     timeAdded:
                       description: When it was added.
                       format: date-time
+                      pattern: ^[12][0-9]{3}-
                       type: string
                     type:
                       description: Only NotInService has a meaning.
@@ -160,6 +162,7 @@ spec:
                   reportedAt:
                     description: When the game last changed one.
                     format: date-time
+                    pattern: ^[12][0-9]{3}-
                     type: string
                 type: object
               deletableGates:
@@ -280,6 +283,9 @@ spec:
                       - fieldPath: .minPort
                         message: must not be above maxPort
                         rule: self.minPort <= self.maxPort
+                      - fieldPath: .maxPort
+                        message: a range has at most 1000 ports
+                        rule: self.maxPort - self.minPort < 1000
                     hostPort:
                       description: The node's port, for the Static policy.
                       format: int32
@@ -311,6 +317,9 @@ spec:
                       - fieldPath: .minPort
                         message: must not be above maxPort
                         rule: self.minPort <= self.maxPort
+                      - fieldPath: .maxPort
+                        message: a range has at most 1000 ports
+                        rule: self.maxPort - self.minPort < 1000
                     name:
                       description: >-
                         Names the port in `status.endpoint`, in allocations and in the game's
@@ -430,6 +439,7 @@ spec:
                       At this time a Reserved server becomes idle again, and an Allocated one is
                       deleted.
                     format: date-time
+                    pattern: ^[12][0-9]{3}-
                     type: string
                   requestIds:
                     description: >-
@@ -443,6 +453,7 @@ spec:
                   since:
                     description: When the session entered this state.
                     format: date-time
+                    pattern: ^[12][0-9]{3}-
                     type: string
                   state:
                     description: >-
@@ -579,14 +590,17 @@ spec:
                     lastProbeTime:
                       description: When the game or a webhook last reported it.
                       format: date-time
+                      pattern: ^[12][0-9]{3}-
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.
                       format: date-time
+                      pattern: ^[12][0-9]{3}-
                       type: string
                     lastUpdateTime:
                       description: When a rollout last made progress.
                       format: date-time
+                      pattern: ^[12][0-9]{3}-
                       type: string
                     message:
                       description: Why, in a sentence.
@@ -662,6 +676,7 @@ spec:
                   finishedAt:
                     description: When it ended.
                     format: date-time
+                    pattern: ^[12][0-9]{3}-
                     type: string
                   message:
                     description: The termination message.
@@ -672,6 +687,7 @@ spec:
                   startedAt:
                     description: When that run started.
                     format: date-time
+                    pattern: ^[12][0-9]{3}-
                     type: string
                 required:
                 - exitCode
@@ -724,6 +740,9 @@ spec:
                                 - fieldPath: .minPort
                                   message: must not be above maxPort
                                   rule: self.minPort <= self.maxPort
+                                - fieldPath: .maxPort
+                                  message: a range has at most 1000 ports
+                                  rule: self.maxPort - self.minPort < 1000
                               externalPort:
                                 description: The port that players dial.
                                 format: int32
@@ -753,6 +772,9 @@ spec:
                                 - fieldPath: .minPort
                                   message: must not be above maxPort
                                   rule: self.minPort <= self.maxPort
+                                - fieldPath: .maxPort
+                                  message: a range has at most 1000 ports
+                                  rule: self.maxPort - self.minPort < 1000
                               name:
                                 description: Its name in `spec.ports`.
                                 type: string
@@ -795,6 +817,7 @@ spec:
                   startedAt:
                     description: When it started, by the node's clock.
                     format: date-time
+                    pattern: ^[12][0-9]{3}-
                     type: string
                 required:
                 - startedAt

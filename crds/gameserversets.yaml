@@ -147,6 +147,7 @@ spec:
                             deadline:
                               description: When the server will have ended at the latest, if that is known.
                               format: date-time
+                              pattern: ^[12][0-9]{3}-
                               type: string
                             effective:
                               description: The constraint applies only when this is true.
@@ -166,6 +167,7 @@ spec:
                             timeAdded:
                               description: When it was added.
                               format: date-time
+                              pattern: ^[12][0-9]{3}-
                               type: string
                             type:
                               description: Only NotInService has a meaning.
@@ -315,6 +317,9 @@ spec:
                               - fieldPath: .minPort
                                 message: must not be above maxPort
                                 rule: self.minPort <= self.maxPort
+                              - fieldPath: .maxPort
+                                message: a range has at most 1000 ports
+                                rule: self.maxPort - self.minPort < 1000
                             hostPort:
                               description: The node's port, for the Static policy.
                               format: int32
@@ -346,6 +351,9 @@ spec:
                               - fieldPath: .minPort
                                 message: must not be above maxPort
                                 rule: self.minPort <= self.maxPort
+                              - fieldPath: .maxPort
+                                message: a range has at most 1000 ports
+                                rule: self.maxPort - self.minPort < 1000
                             name:
                               description: >-
                                 Names the port in `status.endpoint`, in allocations and in the game's
@@ -569,14 +577,17 @@ spec:
                     lastProbeTime:
                       description: When the game or a webhook last reported it.
                       format: date-time
+                      pattern: ^[12][0-9]{3}-
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.
                       format: date-time
+                      pattern: ^[12][0-9]{3}-
                       type: string
                     lastUpdateTime:
                       description: When a rollout last made progress.
                       format: date-time
+                      pattern: ^[12][0-9]{3}-
                       type: string
                     message:
                       description: Why, in a sentence.

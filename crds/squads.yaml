@@ -254,10 +254,12 @@ spec:
                             end:
                               description: The rule does not apply from this time on.
                               format: date-time
+                              pattern: ^[12][0-9]{3}-
                               type: string
                             start:
                               description: The rule does not apply before this time.
                               format: date-time
+                              pattern: ^[12][0-9]{3}-
                               type: string
                             timeZone:
                               description: The time zone of `cron`, such as Europe/Paris. Defaults to UTC.
@@ -607,6 +609,7 @@ spec:
                             deadline:
                               description: When the server will have ended at the latest, if that is known.
                               format: date-time
+                              pattern: ^[12][0-9]{3}-
                               type: string
                             effective:
                               description: The constraint applies only when this is true.
@@ -626,6 +629,7 @@ spec:
                             timeAdded:
                               description: When it was added.
                               format: date-time
+                              pattern: ^[12][0-9]{3}-
                               type: string
                             type:
                               description: Only NotInService has a meaning.
@@ -775,6 +779,9 @@ spec:
                               - fieldPath: .minPort
                                 message: must not be above maxPort
                                 rule: self.minPort <= self.maxPort
+                              - fieldPath: .maxPort
+                                message: a range has at most 1000 ports
+                                rule: self.maxPort - self.minPort < 1000
                             hostPort:
                               description: The node's port, for the Static policy.
                               format: int32
@@ -806,6 +813,9 @@ spec:
                               - fieldPath: .minPort
                                 message: must not be above maxPort
                                 rule: self.minPort <= self.maxPort
+                              - fieldPath: .maxPort
+                                message: a range has at most 1000 ports
+                                rule: self.maxPort - self.minPort < 1000
                             name:
                               description: >-
                                 Names the port in `status.endpoint`, in allocations and in the game's
@@ -1045,14 +1055,17 @@ spec:
                     lastProbeTime:
                       description: When the game or a webhook last reported it.
                       format: date-time
+                      pattern: ^[12][0-9]{3}-
                       type: string
                     lastTransitionTime:
                       description: When the status last changed.
                       format: date-time
+                      pattern: ^[12][0-9]{3}-
                       type: string
                     lastUpdateTime:
                       description: When a rollout last made progress.
                       format: date-time
+                      pattern: ^[12][0-9]{3}-
                       type: string
                     message:
                       description: Why, in a sentence.

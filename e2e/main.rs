@@ -9,6 +9,7 @@ mod control_plane {
     mod allocator;
     mod autoscale;
     mod failover;
+    mod nodes;
     mod servers;
     mod sidecar;
     mod squads;
@@ -21,4 +22,5 @@ mod kubelet;
 mod local;
 
 mod harness;
+mod soak;
 mod stock;

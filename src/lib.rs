@@ -4,11 +4,14 @@ pub mod allocator;
 pub mod api;
 pub mod cache;
 pub mod cli;
+mod clock;
 pub mod cluster;
 pub mod controller;
 pub mod crypto;
 #[cfg(test)]
 mod fixtures;
+#[cfg(test)]
+mod fuzz;
 mod manifest;
 pub mod sidecar;
 mod webhook;

@@ -15,12 +15,15 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Value>> {
         let mut bytes = Vec::new();
         source.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= MAX_FILE, "it is larger than {} MiB", MAX_FILE >> 20);
-        let text = String::from_utf8(bytes).context("it is not UTF-8 text")?;
-        let documents: Vec<Value> =
-            serde_saphyr::from_multiple(&text).map_err(|error| anyhow!("{}", error.without_snippet()))?;
-        Ok(documents.into_iter().filter(|document| !document.is_null()).flat_map(items).collect())
+        parse(&String::from_utf8(bytes).context("it is not UTF-8 text")?)
     };
     read().with_context(|| path.display().to_string())
+}
+
+pub fn parse(text: &str) -> anyhow::Result<Vec<Value>> {
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple(text).map_err(|error| anyhow!("{}", error.without_snippet()))?;
+    Ok(documents.into_iter().filter(|document| !document.is_null()).flat_map(items).collect())
 }
 
 fn items(mut document: Value) -> Vec<Value> {

@@ -24,6 +24,15 @@ async fn bad_manifests_are_refused_with_the_field_named() {
         (ports(json!([{"portPolicy": "Random", "containerPort": 1}])), "ports[0].portPolicy"),
         (ports(json!([{"portPolicy": "Dynamic", "containerPort": 1, "hostPort": 2}])), "ports[0].portPolicy"),
         (ports(json!([{"containerPort": 65536}])), "ports[0].containerPort"),
+        (
+            ports(json!([{"portPolicy": "Dynamic", "containerPortRange": range(1, 1001)}])),
+            "a range has at most 1000 ports",
+        ),
+        (ports(json!(vec![json!({"containerPort": 1}); 33])), "ports: Too many"),
+        (
+            json!({"counters": (0..1001).map(|name| (name.to_string(), json!({}))).collect::<Value>()}),
+            "counters: Too many",
+        ),
         (containers(&["game", "log"]), "spec.container"),
         (json!({"template": {"spec": {"containers": [{"name": "server"}]}}}), "containers[0].image"),
         (json!({"template": {"metadata": {"labels": {"map": "x".repeat(64)}}}}), "metadata.labels.map"),
@@ -46,6 +55,10 @@ async fn bad_manifests_are_refused_with_the_field_named() {
         (autoscale(json!({"buffer": "100%"})), "spec.autoscale.buffer"),
         (autoscale(json!({"buffer": 1, "minReplicas": 6})), "spec.autoscale.minReplicas"),
         (autoscale(json!({"list": {"key": "absent", "buffer": 1}})), "spec.autoscale.list.key"),
+        (
+            autoscale(json!({"rules": [{"name": "a", "buffer": 1, "schedule": {"end": "9999-12-31T23:59:59Z"}}]})),
+            "schedule.end",
+        ),
         (autoscale(json!({})), "spec.autoscale"),
     ];
     for (manifest, field) in of_both_kinds.chain(others) {

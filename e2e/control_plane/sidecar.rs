@@ -14,41 +14,11 @@ use crate::{
         nodes::BY_HAND,
         object,
         plane::Plane,
-        process::{Daemon, FLATTOP, command, free_port},
-        range, server, until,
+        process::FLATTOP,
+        range, until,
     },
     stock,
 };
-
-struct Game {
-    sidecar: Daemon,
-    grpc: u16,
-    http: u16,
-}
-
-/// Applies a server, and returns a kubeconfig with the token that its sidecar would get.
-async fn place(plane: &Plane, name: &str, spec: Value, annotations: Value) -> Kube {
-    let annotations: Value = merged(json!({BY_HAND: ""}), &annotations);
-    let account = spec["template"]["spec"]["serviceAccountName"].as_str().unwrap_or("carrier-sdk").to_owned();
-    plane.kube.apply(&merged(server(name, spec), &json!({"metadata": {"annotations": annotations}}))).await;
-    plane.kube.when(name, "to run", |it: &GameServer| it.status().process.is_some()).await;
-    let token =
-        plane.kube.run(&format!("create token {account} --bound-object-kind Pod --bound-object-name {name}")).await;
-    Kube::connect(&plane.kubeconfig(name, &token), "games").await
-}
-
-async fn start(plane: &Plane, own: &Kube, name: &str, sdk: &str) -> Game {
-    let (grpc, http) = (free_port(), free_port());
-    let arguments =
-        format!("sidecar --sdk={sdk} --grpc-port={grpc} --http-port={http} --name={name} --namespace=games");
-    let mut sidecar = Daemon::start(
-        command(FLATTOP).env("KUBECONFIG", &own.kubeconfig).args(arguments.split(' ')),
-        &plane.folder,
-        "sidecar",
-    );
-    sidecar.says("serving the").await;
-    Game { sidecar, grpc, http }
-}
 
 fn agones() -> Value {
     let players = json!({"capacity": 100, "values": ["test0", "test1", "test2"]});
@@ -59,7 +29,7 @@ fn agones() -> Value {
 async fn the_stock_clients_pass_every_call() {
     let (plane, _leader, _nodes) = Plane::running(1).await;
     for client in stock::CLIENTS {
-        let game = start(&plane, &place(&plane, client, agones(), json!({})).await, client, "agones").await;
+        let game = plane.sidecar(FLATTOP, &plane.place(client, agones(), json!({})).await, client, "agones").await;
         stock::play(client, game.grpc).await;
         plane.kube.gone::<GameServer>(client).await;
     }
@@ -72,7 +42,7 @@ async fn a_sidecars_token_writes_only_what_its_own_game_reports() {
     kube.run("create serviceaccount studio").await;
     let with_account = merged(agones(), &json!({"template": {"spec": {"serviceAccountName": "studio"}}}));
     let (usual, named) =
-        (place(&plane, "usual", agones(), json!({})).await, place(&plane, "named", with_account, json!({})).await);
+        (plane.place("usual", agones(), json!({})).await, plane.place("named", with_account, json!({})).await);
     let unbound =
         Kube::connect(&plane.kubeconfig("unbound", &kube.run("create token carrier-sdk").await), "games").await;
     let write = async |kube: &Kube, name: &str, patch: Value| {
@@ -114,8 +84,8 @@ async fn a_sidecars_token_writes_only_what_its_own_game_reports() {
 #[tokio::test]
 async fn ready_is_one_write_and_a_restart_or_an_outage_loses_nothing() {
     let (mut plane, mut leader, _nodes) = Plane::running(1).await;
-    let own = place(&plane, "one", agones(), json!({})).await;
-    let (kube, mut game) = (plane.kube.clone(), start(&plane, &own, "one", "agones").await);
+    let own = plane.place("one", agones(), json!({})).await;
+    let (kube, mut game) = (plane.kube.clone(), plane.sidecar(FLATTOP, &own, "one", "agones").await);
     for round in ["first", "after a match"] {
         let before = plane.writes().await;
         assert_eq!(call(game.http, "POST /ready", "").await.0, 200);
@@ -125,7 +95,7 @@ async fn ready_is_one_write_and_a_restart_or_an_outage_loses_nothing() {
         assert!(kube.get::<GameServer>("one").await.is_live(), "it is stored when the call returns");
     }
     game.sidecar.stop("KILL").await;
-    let game = start(&plane, &own, "one", "agones").await;
+    let game = plane.sidecar(FLATTOP, &own, "one", "agones").await;
     assert_eq!(call(game.http, "GET /gameserver", "").await.1["status"]["state"], "Allocated");
 
     leader.process.stop("TERM").await;
@@ -155,7 +125,7 @@ async fn a_carrier_game_sets_conditions_and_sees_constraints() {
         "sdk": "Carrier", "ports": [block(7000), block(8000)], "readinessGates": ["a", "b"], "deletableGates": ["empty"],
         "constraints": [{"type": "NotInService", "effective": true}],
     });
-    let game = start(&plane, &place(&plane, "one", spec, json!({})).await, "one", "carrier").await;
+    let game = plane.sidecar(FLATTOP, &plane.place("one", spec, json!({})).await, "one", "carrier").await;
     let mut client = SdkClient::connect(format!("http://localhost:{}", game.grpc)).await.unwrap();
     let pair = |key: &str, value: &str| KeyValue { key: key.into(), value: value.into() };
 
@@ -202,8 +172,8 @@ async fn hooks_act_on_the_present_state_and_a_bad_reply_is_only_a_failed_poll() 
     };
     let hooks = Webhooks::serve("127.0.0.1", answer).await;
     let spec = json!({"sdk": "Carrier", "readinessGates": ["loaded"], "deletableGates": ["empty"], "constraints": [{"type": "NotInService", "effective": true}]});
-    let own = place(&plane, "one", spec, json!({"carrier.ocgi.dev/webhook-config-name": "hooks"})).await;
-    let mut game = start(&plane, &own, "one", "carrier").await;
+    let own = plane.place("one", spec, json!({"carrier.ocgi.dev/webhook-config-name": "hooks"})).await;
+    let mut game = plane.sidecar(FLATTOP, &own, "one", "carrier").await;
     game.sidecar.says("does not exist yet").await;
 
     let hook = |name: &str, kind: &str| {

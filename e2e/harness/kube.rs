@@ -40,6 +40,16 @@ impl Kube {
         }
     }
 
+    /// Never the kubeconfig that happens to be current: the tests taint and drain nodes.
+    pub async fn of_the_named_cluster() -> Self {
+        let kubeconfig = std::env::var_os("FLATTOP_E2E_KUBECONFIG").map(PathBuf::from);
+        Self::connect(
+            &kubeconfig.expect("this test needs a cluster: run `make test`, or name one in FLATTOP_E2E_KUBECONFIG"),
+            "",
+        )
+        .await
+    }
+
     pub fn within(&self, namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..self.clone() }
     }

@@ -6,7 +6,9 @@ pub mod kube;
 pub mod matchmaker;
 pub mod nodes;
 pub mod plane;
+pub mod player;
 pub mod process;
+pub mod sidecar;
 
 use std::time::Duration;
 

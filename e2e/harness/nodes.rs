@@ -15,7 +15,7 @@ use flattop::{
         Cluster, Fault,
         watch::{Event, Scope},
     },
-    sidecar::{intent::Intent, state::Sidecar, store},
+    sidecar::{state::Sidecar, store},
 };
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -121,6 +121,11 @@ impl Nodes {
     /// While false, deleted pods stay terminating.
     pub fn finish_deletions(&self, finish: bool) {
         self.shared.finishes_deletions.send_replace(finish);
+    }
+
+    /// The servers whose games are running.
+    pub fn games(&self) -> Vec<String> {
+        self.shared.sidecars.lock().keys().map(|server| server.name.clone()).collect()
     }
 
     pub fn sidecar(&self, server: &Key) -> Option<Arc<Sidecar>> {
@@ -247,7 +252,7 @@ impl Shared {
         ));
         let (cluster, sidecar) = (Cluster::new(config).unwrap(), Arc::new(Sidecar::default()));
         self.sidecars.lock().insert(pod.key(), sidecar.clone());
-        let game = async { while sidecar.ask(|_| Ok(Intent::Ready { ends: None })).await.is_err() {} };
+        let game = async { while sidecar.ready().await.is_err() {} };
         tokio::join!(store::run(&sidecar, &cluster, pod.key()), game);
     }
 

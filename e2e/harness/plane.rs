@@ -28,6 +28,12 @@ pub struct Ports {
     peer: u16,
 }
 
+impl Ports {
+    fn url(self) -> String {
+        format!("https://127.0.0.1:{}", self.api)
+    }
+}
+
 pub struct Controller {
     pub process: Daemon,
     pub allocator_port: u16,
@@ -42,7 +48,7 @@ impl Plane {
         folder.write("api.crt", cert.pem());
         folder.write("api.key", signing_key.serialize_pem());
         folder.write("tokens.csv", format!("{token},admin,admin,system:masters\n"));
-        let kube = Kube::connect(&kubeconfig(&folder, ports.api, "admin", &token), "").await;
+        let kube = Kube::connect(&kubeconfig(&folder, &ports.url(), "admin", &token), "").await;
         let mut plane =
             Self { etcd: etcd(&folder, ports), api_server: api_server(&folder, ports), kube, ports, folder };
         plane.until_up().await;
@@ -88,20 +94,33 @@ impl Plane {
 
     /// A kubeconfig that holds this token.
     pub fn kubeconfig(&self, name: &str, token: &str) -> PathBuf {
-        kubeconfig(&self.folder, self.ports.api, name, token)
+        kubeconfig(&self.folder, &self.ports.url(), name, token)
     }
 
     /// A replica, under the service account that the manifests give it.
     pub async fn controller(&self, arguments: &[&str]) -> Controller {
+        self.controller_at(&self.ports.url(), arguments).await
+    }
+
+    pub async fn controller_at(&self, url: &str, arguments: &[&str]) -> Controller {
         let token = self.kube.within("flattop-system").run("create token flattop --duration 24h").await;
         let (allocator_port, health_port) = (free_port(), free_port());
         let mut flattop = command(FLATTOP);
-        flattop.env("KUBECONFIG", self.kubeconfig(&format!("flattop-{health_port}"), &token));
+        flattop.env("KUBECONFIG", kubeconfig(&self.folder, url, &format!("flattop-{health_port}"), &token));
         flattop.args(["controller", "--sidecar-image=flattop:test"]).args(arguments);
         flattop.args([format!("--allocator-port={allocator_port}"), format!("--health-port={health_port}")]);
         let mut process = Daemon::start(&mut flattop, &self.folder, "flattop");
         process.says("\"started\"").await;
         Controller { process, allocator_port, health_port }
+    }
+
+    /// Kubernetes' own controllers of these names.
+    pub fn controller_manager(&self, controllers: &str) -> Daemon {
+        let mut manager = command("kube-controller-manager");
+        manager
+            .args(["--leader-elect=false", "--secure-port=0", "--controllers", controllers, "--kubeconfig"])
+            .arg(&self.kube.kubeconfig);
+        Daemon::start(&mut manager, &self.folder, "kube-controller-manager")
     }
 
     pub async fn leader(&self, arguments: &[&str]) -> Controller {
@@ -150,9 +169,8 @@ impl Writes {
     }
 }
 
-fn kubeconfig(folder: &Scratch, port: u16, name: &str, token: &str) -> PathBuf {
-    let cluster =
-        json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority": folder.path("api.crt")});
+fn kubeconfig(folder: &Scratch, url: &str, name: &str, token: &str) -> PathBuf {
+    let cluster = json!({"server": url, "certificate-authority": folder.path("api.crt")});
     let config = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "test",
         "clusters": [{"name": "test", "cluster": cluster}],

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use tokio::{sync::mpsc::UnboundedReceiver, task::JoinSet};
 use tracing::warn;
@@ -10,6 +9,7 @@ use tracing::warn;
 use super::desk::Batch;
 use crate::{
     api::{GameServer, Key, Object, Pod, object::Labels},
+    clock,
     cluster::{Fault, backoff},
     controller::{
         events::{Events, Notice},
@@ -27,7 +27,7 @@ pub async fn run(writer: Arc<Writer>, events: Events, mut new_lanes: UnboundedRe
 }
 
 async fn commit(writer: Arc<Writer>, events: Events, key: Key) {
-    let next = || writer.cache().desk.begin(&key, Timestamp::now());
+    let next = || writer.cache().desk.begin(&key, clock::now());
     while let Some(mut batch) = next() {
         if batch.stored.unprotected_mark().is_some() {
             match protect(&writer, &batch.stored).await {
@@ -36,8 +36,7 @@ async fn commit(writer: Arc<Writer>, events: Events, key: Key) {
                     if let Some(fault) = outcome.err().filter(|fault| !fault.is_stale()) {
                         warn!(server = %key, %fault, "cannot protect the pod; choosing another server");
                     }
-                    writer.cache().desk.observe(&key, None, Timestamp::now());
-                    tokio::spawn(offer_again(writer.clone(), key.clone()));
+                    set_aside(&writer, &key);
                     continue;
                 }
             }
@@ -56,8 +55,12 @@ async fn commit(writer: Arc<Writer>, events: Events, key: Key) {
                     events.raise(&latest, Notice::warning("ActionSkipped", skipped));
                 }
             }
-            Ok(None) => writer.cache().desk.observe(&key, None, Timestamp::now()),
-            Err(fault) => writer.cache().desk.refuse(&key, &fault.to_string()),
+            Ok(None) => writer.cache().desk.observe(&key, None, clock::now()),
+            Err(fault) => {
+                events.raise(&*batch.stored, Notice::warning("AllocationRefused", fault.to_string()));
+                writer.cache().desk.refuse(&key, &fault.to_string());
+                set_aside(&writer, &key);
+            }
         }
     }
 }
@@ -72,11 +75,16 @@ async fn protect(writer: &Writer, server: &GameServer) -> Result<bool, Fault> {
     Ok(!protected.is_deleting())
 }
 
-async fn offer_again(writer: Arc<Writer>, key: Key) {
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    let mut cache = writer.cache();
-    let server = cache.servers.get(&key).cloned();
-    cache.desk.observe(&key, server.as_ref(), Timestamp::now());
+/// Takes a server out of the pool for a moment, so that its claims go elsewhere.
+fn set_aside(writer: &Arc<Writer>, key: &Key) {
+    writer.cache().desk.observe(key, None, clock::now());
+    let (writer, key) = (writer.clone(), key.clone());
+    tokio::spawn(async move {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        let mut cache = writer.cache();
+        let server = cache.servers.get(&key).cloned();
+        cache.desk.observe(&key, server.as_ref(), clock::now());
+    });
 }
 
 /// Sends a write until its fate is sealed, and returns the server at a later version than `old`, if it still exists.

@@ -55,6 +55,7 @@ struct Claim {
     patience: Option<Patience>,
     /// It has had to wait, and is counted in its Squad's demand.
     is_demand: bool,
+    was_refused: bool,
     /// Its place in the order of arrival.
     turn: u64,
     place: Place,
@@ -143,6 +144,7 @@ impl Desk {
                 callers: vec![caller],
                 patience,
                 is_demand: false,
+                was_refused: false,
                 turn: self.turns,
                 place: Place::Waiting,
             };
@@ -279,12 +281,15 @@ impl Desk {
         true
     }
 
-    /// The API server will never accept the write under way.
+    /// The API server will never accept the write under way. The fault may lie with the server, so each claim gets
+    /// one more try.
     pub fn refuse(&mut self, key: &Key, cause: &str) {
         let Some(lane) = self.lanes.get_mut(key) else { return };
-        let sent: Vec<_> =
-            lane.extract_if(.., |ticket| self.claims.get(ticket).is_some_and(|it| it.place == Place::Sent)).collect();
-        sent.iter().for_each(|ticket| self.answer(ticket, &Err(Denial::Refused(cause.into()))));
+        let is_second_refusal =
+            |claim: &mut Claim| claim.place == Place::Sent && std::mem::replace(&mut claim.was_refused, true);
+        let refused: Vec<_> =
+            lane.extract_if(.., |ticket| self.claims.get_mut(ticket).is_some_and(is_second_refusal)).collect();
+        refused.iter().for_each(|ticket| self.answer(ticket, &Err(Denial::Refused(cause.into()))));
     }
 
     fn answer(&mut self, ticket: &Ticket, outcome: &Outcome) {

@@ -27,6 +27,9 @@ const MOST_CONNECTIONS: usize = 16_384;
 /// Long enough to sit out an election after a crash.
 const SET_UP_TIME: Duration = Duration::from_secs(20);
 
+/// A connection that has not authenticated by then is asked to close, and gives up its place.
+const STRANGERS_STAY: Duration = Duration::from_secs(60);
+
 #[derive(Clone)]
 pub struct Front {
     pub routes: Router,
@@ -99,9 +102,15 @@ impl Front {
             let config = self.tls.server_config().await.ok_or(std::io::ErrorKind::NotConnected)?;
             TlsAcceptor::from(config).accept(stream).await
         };
-        let stream = timeout(SET_UP_TIME, handshake).await??;
-        let peer = Peer::new(self.tls, stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec());
-        let service = TowerToHyperService::new(tower::Layer::layer(&Extension(Arc::new(peer)), self.routes));
+        let stream = timeout(SET_UP_TIME, handshake).await?.inspect_err(|error| {
+            if let Some(cause @ rustls::Error::InvalidCertificate(_)) =
+                error.get_ref().and_then(|cause| cause.downcast_ref())
+            {
+                warn!(%cause, "cannot read a client's certificate; it must be X.509 version 3");
+            }
+        })?;
+        let peer = Arc::new(Peer::new(self.tls, stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec()));
+        let service = TowerToHyperService::new(tower::Layer::layer(&Extension(peer.clone()), self.routes));
         let mut server = auto::Builder::new(TokioExecutor::new());
         server.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(120));
         server
@@ -110,11 +119,17 @@ impl Front {
             .keep_alive_interval(Duration::from_secs(60))
             .max_concurrent_streams(4096);
         let mut connection = std::pin::pin!(server.serve_connection(TokioIo::new(stream), service));
-        if let Some(ended) = self.stopping.run_until_cancelled(connection.as_mut()).await {
-            return ended.map_err(anyhow::Error::from_boxed);
+        let is_a_stranger = async {
+            sleep(STRANGERS_STAY).await;
+            peer.is_trusted() != Some(Ok(())) && !peer.is_welcome()
+        };
+        tokio::select! {
+            ended = connection.as_mut() => return ended.map_err(anyhow::Error::from_boxed),
+            () = self.stopping.cancelled() => {}
+            true = is_a_stranger => {}
         }
         connection.as_mut().graceful_shutdown();
-        connection.await.map_err(anyhow::Error::from_boxed)
+        timeout(STRANGERS_STAY, connection).await?.map_err(anyhow::Error::from_boxed)
     }
 }
 

@@ -16,9 +16,14 @@ pub mod validate;
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Extension, Router, extract::State, routing::post};
+use axum::{
+    Extension, Router,
+    extract::{self, State},
+    middleware,
+    response::IntoResponse,
+    routing::post,
+};
 use http::HeaderMap;
-use jiff::Timestamp;
 use tokio::{
     sync::{SetOnce, oneshot},
     time::timeout,
@@ -27,7 +32,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status};
 
 use self::{
-    auth::Gate,
+    auth::{Gate, Identity},
     desk::{Denial, Outcome, Patience, Ticket},
     request::Request,
     tls::Peer,
@@ -35,6 +40,7 @@ use self::{
 use crate::{
     api::{Key, Object, Squad, names::label, verdict::Drainable},
     cache::Cache,
+    clock,
     controller::{set::member, writer::Writer},
     wire::{
         MAX_MESSAGE,
@@ -60,25 +66,24 @@ pub struct Allocator {
 impl Allocator {
     pub fn routes(self: &Arc<Self>) -> Router {
         let grpc = AllocationServiceServer::from_arc(self.clone()).max_decoding_message_size(MAX_MESSAGE);
-        let allocate =
-            async |State(allocator): State<Arc<Self>>,
-                   Extension(peer): Extension<Arc<Peer>>,
-                   headers,
-                   Body(message)| { rest::reply(allocator.serve(&peer, &headers, message).await) };
+        let allocate = async |State(allocator): State<Arc<Self>>, Extension(identity), headers, Body(message)| {
+            rest::reply(allocator.serve(&identity, &headers, message).await)
+        };
         let routes = Router::new()
             .route("/gameserverallocation", post(allocate))
             .route_service("/allocation.AllocationService/{method}", grpc)
+            .route_layer(middleware::from_fn_with_state(self.clone(), identify))
             .route_service("/grpc.health.v1.Health/{method}", tonic_health::server::health_reporter().1);
         rest::with_fallbacks(routes).with_state(self.clone())
     }
 
     async fn serve(
         &self,
-        peer: &Peer,
+        identity: &Identity,
         headers: &HeaderMap,
         message: AllocationRequest,
     ) -> Result<Response<AllocationResponse>, Status> {
-        self.gate.admit(peer, headers, &message.namespace).await?;
+        self.gate.authorize(identity, &message.namespace).await?;
         let wait = validate::wait(headers).map_err(Status::invalid_argument)?;
         let request = validate::request(message, headers).map_err(Status::invalid_argument)?;
         let outcome = tokio::select! {
@@ -94,7 +99,7 @@ impl Allocator {
         }
     }
 
-    async fn claim(&self, request: Request, wait: Duration) -> Result<Outcome, Status> {
+    pub async fn claim(&self, request: Request, wait: Duration) -> Result<Outcome, Status> {
         let writer =
             timeout(PATIENCE, self.writer.wait()).await.map_err(|_| Status::unavailable("the leader is starting"))?;
         let ticket = Ticket::new(&request.namespace, &request.id);
@@ -102,7 +107,7 @@ impl Allocator {
             let mut cache = writer.cache();
             let patience =
                 (!wait.is_zero()).then(|| Patience { squad: squad_to_grow(&cache, &request).map(Squad::key) });
-            cache.desk.submit(request, patience, Timestamp::now())
+            cache.desk.submit(request, patience, clock::now())
         };
         let mut caller = Caller { writer, ticket, outcome };
         if !wait.is_zero()
@@ -118,6 +123,23 @@ impl Allocator {
     }
 }
 
+async fn identify(
+    State(allocator): State<Arc<Allocator>>,
+    Extension(peer): Extension<Arc<Peer>>,
+    mut request: extract::Request,
+    next: middleware::Next,
+) -> axum::response::Response {
+    match allocator.gate.identify(&peer, request.headers()).await {
+        Ok(identity) => {
+            peer.welcome();
+            request.extensions_mut().insert(identity);
+            next.run(request).await
+        }
+        Err(status) if request.uri().path().starts_with("/allocation.") => status.into_http(),
+        Err(status) => rest::Refusal(status).into_response(),
+    }
+}
+
 /// Tells the desk when a caller goes, however it does.
 struct Caller<'a> {
     writer: &'a Writer,
@@ -128,7 +150,7 @@ struct Caller<'a> {
 impl Drop for Caller<'_> {
     fn drop(&mut self) {
         self.outcome.close();
-        self.writer.cache().desk.abandon(&self.ticket, Timestamp::now());
+        self.writer.cache().desk.abandon(&self.ticket, clock::now());
     }
 }
 
@@ -156,7 +178,7 @@ impl AllocationService for Allocator {
         request: tonic::Request<AllocationRequest>,
     ) -> Result<Response<AllocationResponse>, Status> {
         let (metadata, extensions, message) = request.into_parts();
-        let peer = extensions.get::<Arc<Peer>>().ok_or_else(|| Status::unauthenticated("the connection has no TLS"))?;
-        self.serve(peer, metadata.as_ref(), message).await
+        let identity = extensions.get().ok_or_else(|| Status::unauthenticated("the caller has not been identified"))?;
+        self.serve(identity, metadata.as_ref(), message).await
     }
 }

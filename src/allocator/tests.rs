@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     commit::undo,
-    desk::{Denial, Desk, MOST_PENDING, Outcome, Patience, Ticket},
+    desk::{Denial, Desk, MOST_PENDING, MOST_WAITING, Outcome, Patience, Ticket},
     request::{Request, response},
     validate,
 };
@@ -209,6 +209,38 @@ fn seats_share_a_write_and_the_spare_is_untouched_until_the_server_is_full() {
 }
 
 #[test]
+fn a_seat_can_put_off_the_end_of_a_match_but_not_give_it_one() {
+    for (first, joining, ends) in [
+        (None, Some(10), None),
+        (Some(20), Some(10), Some(20)),
+        (Some(10), Some(20), Some(20)),
+        (Some(10), None, Some(10)),
+    ] {
+        let mut server = ready("a", "n");
+        [first, joining]
+            .into_iter()
+            .for_each(|expires| server.claim(SessionState::Allocated, "id", expires.map(at), at(0)));
+        assert_eq!(server.spec.session.unwrap().expires, ends.map(at).map(stored_time));
+    }
+}
+
+#[test]
+fn a_refused_write_is_tried_on_one_more_server() {
+    let mut bench = Bench::new([ready("a", "n"), ready("b", "n"), ready("c", "n")]);
+    let mut outcome = bench.submit(&json!({}), "id", None);
+    while let Ok(key) = bench.lanes.try_recv() {
+        assert!(outcome.try_recv().is_err() && bench.desk.begin(&key, at(0)).is_some());
+        bench.desk.refuse(&key, "too large");
+        bench.desk.observe(&key, None, at(0));
+        assert!(bench.desk.begin(&key, at(0)).is_none());
+    }
+    assert_eq!(
+        (outcome.try_recv().unwrap(), bench.drain(&json!({}))),
+        (Err(Denial::Refused("too large".into())), vec!["c".into()])
+    );
+}
+
+#[test]
 fn a_retry_gets_the_same_server_while_in_flight_afterwards_and_from_a_new_leader() {
     let mut bench = Bench::new([ready("a", "n"), ready("b", "n")]);
     let (mut first, overtaking) = (bench.submit(&json!({}), "id", None), bench.submit(&json!({}), "id", None));
@@ -257,6 +289,15 @@ fn overload_is_refused_at_once_and_passes() {
     assert_eq!(bench.submit(&json!({}), "one more", None).try_recv().unwrap(), Err(Denial::Overloaded));
     bench.commit();
     assert!(bench.allocate(&json!({})).is_ok());
+}
+
+#[test]
+fn waiting_callers_have_a_limit_that_leaves_the_others_alone() {
+    let mut bench = Bench::new([]);
+    let wait = |bench: &mut Bench, id: usize| bench.submit(&json!({}), &id.to_string(), Some(Patience { squad: None }));
+    let _waiting: Vec<_> = (0..MOST_WAITING).map(|id| wait(&mut bench, id)).collect();
+    assert_eq!(wait(&mut bench, MOST_WAITING).try_recv().unwrap(), Err(Denial::Overloaded));
+    assert_eq!(bench.allocate(&json!({})), Err(Denial::NoMatch));
 }
 
 #[test]
@@ -321,9 +362,13 @@ fn an_invalid_request_names_its_field() {
         let refusal = parse(&body, &[]).unwrap_err();
         assert!(refusal.starts_with(start), "{refusal}");
     }
-    for header in
-        [(validate::WAIT, "soon"), (validate::WAIT, "2h"), (validate::LIFETIME, "0s"), (validate::REQUEST_ID, "")]
-    {
+    for header in [
+        (validate::WAIT, "soon"),
+        (validate::WAIT, "2h"),
+        (validate::LIFETIME, "0s"),
+        (validate::LIFETIME, "251602207200s"),
+        (validate::REQUEST_ID, ""),
+    ] {
         assert!(parse(&json!({}), &[header]).unwrap_err().starts_with(header.0));
     }
 }

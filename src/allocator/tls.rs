@@ -1,6 +1,13 @@
 //! The allocator's certificate and the clients that it trusts, both kept current from their Secrets.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
@@ -40,11 +47,14 @@ type Certificates = Vec<CertificateDer<'static>>;
 #[derive(Default)]
 pub struct Tls {
     server: watch::Sender<Option<Arc<ServerConfig>>>,
-    trusted: Mutex<Arc<Certificates>>,
+    /// `None` until its Secret has been looked for.
+    trusted: watch::Sender<Option<Arc<Certificates>>>,
 }
 
 impl Tls {
     pub async fn server_config(&self) -> Option<Arc<ServerConfig>> {
+        // Or a good client would be turned away for good in the moment after an election.
+        self.trusted.subscribe().wait_for(Option::is_some).await.ok()?;
         self.server.subscribe().wait_for(Option::is_some).await.ok()?.clone()
     }
 
@@ -59,7 +69,7 @@ impl Tls {
             }
         });
         let clients = cluster.follow_one(Key::new(namespace, CLIENT_SECRET), |secret: Option<Secret>| {
-            *self.trusted.lock() = Arc::new(secret.as_ref().map(trusted_clients).unwrap_or_default());
+            self.trusted.send_replace(Some(Arc::new(secret.as_ref().map(trusted_clients).unwrap_or_default())));
         });
         let generate = async {
             while is_missing.subscribe().wait_for(|is_missing| *is_missing).await.is_ok() {
@@ -127,6 +137,7 @@ pub struct Peer {
     tls: Arc<Tls>,
     chain: Certificates,
     last_check: Mutex<Option<Check>>,
+    is_welcome: AtomicBool,
 }
 
 struct Check {
@@ -137,13 +148,22 @@ struct Check {
 
 impl Peer {
     pub fn new(tls: Arc<Tls>, chain: Certificates) -> Self {
-        Self { tls, chain, last_check: Mutex::default() }
+        Self { tls, chain, last_check: Mutex::default(), is_welcome: AtomicBool::new(false) }
+    }
+
+    pub fn welcome(&self) {
+        self.is_welcome.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether a request on this connection has ever been authenticated.
+    pub fn is_welcome(&self) -> bool {
+        self.is_welcome.load(Ordering::Relaxed)
     }
 
     /// `None` if it showed no certificate.
     pub fn is_trusted(&self) -> Option<Result<(), String>> {
         let (own, intermediates) = self.chain.split_first()?;
-        let trusted = self.tls.trusted.lock().clone();
+        let trusted = self.tls.trusted.borrow().clone().unwrap_or_default();
         let mut check = self.last_check.lock();
         check.take_if(|check| !Arc::ptr_eq(&check.against, &trusted) || check.at.elapsed() > RECHECK_AFTER);
         let fresh = || {

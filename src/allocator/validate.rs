@@ -73,7 +73,8 @@ pub fn request(message: AllocationRequest, headers: &HeaderMap) -> Checked<Reque
         lists: message.lists,
         lifetime: duration(headers, LIFETIME)?,
     };
-    require(request.lifetime.is_none_or(|lifetime| lifetime.is_positive()), || LIFETIME.into(), "must be above zero")?;
+    let is_a_lifetime = |lifetime: SignedDuration| lifetime.is_positive() && lifetime.as_hours() < 10_000;
+    require(request.lifetime.is_none_or(is_a_lifetime), || LIFETIME.into(), "must be above 0s and below 10000h")?;
     metadata(&request.metadata).map_err(|rule| format!("metadata.{rule}"))?;
     actions(&request)?;
     Ok(request)

@@ -67,6 +67,8 @@ fn tidy(schema: &mut Value) {
             fields.insert("format".into(), "int32".into());
             fields.entry("maximum").or_insert(i32::MAX.into());
         }
+        // A later year, such as 9999 for "never", would be stored and then not decode.
+        Some("date-time") => drop(fields.insert("pattern".into(), "^[12][0-9]{3}-".into())),
         Some("uint64") => drop(fields.insert("format".into(), "int64".into())),
         _ => {}
     }

@@ -121,6 +121,20 @@ impl Pod {
         self.status.container_statuses.iter().find(|container| container.name == name)
     }
 
+    pub fn is_creating_containers(&self) -> bool {
+        let is_on_its_way = |status: &ContainerStatus| {
+            status
+                .state
+                .waiting
+                .as_ref()
+                .is_some_and(|it| it.reason == "ContainerCreating" || it.reason == "PodInitializing")
+        };
+        let statuses = &self.status.container_statuses;
+        !self.spec.node_name.is_empty()
+            && self.status.phase == Phase::Pending
+            && (statuses.is_empty() || statuses.iter().any(is_on_its_way))
+    }
+
     pub fn has_ended(&self) -> bool {
         matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
     }

@@ -107,7 +107,10 @@ fn blank_updatable_parts(template: &mut Value) {
     }
     if let Some(Value::Array(containers)) = template.pointer_mut("/spec/containers") {
         for container in containers.iter_mut().filter_map(Value::as_object_mut) {
-            container.retain(|key, _| key != "image" && key != "resources");
+            // The kubelet may put off a resize, and would then restart the container in the middle of a later match.
+            let restarts_to_resize =
+                container.get("resizePolicy").is_some_and(|policy| policy.to_string().contains("RestartContainer"));
+            container.retain(|key, _| key != "image" && (key != "resources" || restarts_to_resize));
         }
     }
 }

@@ -121,6 +121,7 @@ impl Protocol {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self.minPort <= self.maxPort", "fieldPath": ".minPort", "message": "must not be above maxPort"},
+    {"rule": "self.maxPort - self.minPort < 1000", "fieldPath": ".maxPort", "message": "a range has at most 1000 ports"},
 ]))]
 pub struct PortRange {
     /// The first port.

@@ -56,15 +56,16 @@ impl GameServer {
     /// Starts a session or joins the one there is. Every claim changes `spec.session`, so whoever means to
     /// end the session that they saw can tell that it has been claimed again.
     pub fn claim(&mut self, state: SessionState, request_id: &str, expires: Option<Timestamp>, now: Timestamp) {
-        let fresh = Session { state, since: Some(stored_time(now)), expires: None, request_ids: Vec::new() };
+        // Rounded up to the stored second.
+        let expires =
+            expires.map(|time| stored_time(time.checked_add(jiff::SignedDuration::from_millis(999)).unwrap_or(time)));
+        let fresh = Session { state, since: Some(stored_time(now)), expires: expires.clone(), request_ids: Vec::new() };
         let session = self.spec.session.get_or_insert_with(|| fresh.clone());
         if session.state != state || state == SessionState::Reserved {
             *session = Session { request_ids: std::mem::take(&mut session.request_ids), ..fresh };
-        }
-        if let Some(expires) = expires {
-            // Rounded up, and never brought forward: an earlier claimant was promised its time.
-            let expires = stored_time(expires + jiff::SignedDuration::from_millis(999));
-            session.expires = session.expires.take().max(Some(expires));
+        } else if session.expires.is_some() {
+            // Who joins a match can put off its end, and can never bring it forward or give it one.
+            session.expires = session.expires.take().max(expires);
         }
         session.request_ids.push(request_id.into());
         session.request_ids.drain(..session.request_ids.len().saturating_sub(Session::REMEMBERED_REQUESTS));

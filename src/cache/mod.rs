@@ -5,6 +5,8 @@
 
 pub mod ports;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -26,6 +28,7 @@ use crate::{
         names::label,
         verdict::{Drainable, Verdict},
     },
+    clock,
     cluster::watch::Event,
 };
 
@@ -89,7 +92,7 @@ impl Cache {
             pods_by_namespace: Index::new(|pod| pod.controller().map(|_| pod.ns())),
             node_states: NodeStates::default(),
             matches: HashMap::new(),
-            started: Timestamp::now(),
+            started: clock::now(),
             wake,
         }
     }
@@ -195,7 +198,7 @@ impl Cache {
         if let Some((node, (live, quiet_since))) =
             left.as_ref().and_then(|node| Some((node, self.matches.get_mut(node)?)))
         {
-            (*live, *quiet_since) = (*live - 1, Timestamp::now());
+            (*live, *quiet_since) = (*live - 1, clock::now());
             if *live == 0 {
                 self.wake_servers_on(node);
                 self.forget_if_gone(node);
@@ -235,7 +238,7 @@ impl Cached for GameServer {
         cache.count_matches(change);
         change.both().for_each(|server| cache.wake_fleet_of(server));
         if let Some(key) = change.both().next().map(|server| server.key()) {
-            cache.desk.observe(&key, change.new.as_ref(), Timestamp::now());
+            cache.desk.observe(&key, change.new.as_ref(), clock::now());
             cache.wake_server(key);
         }
     }
@@ -278,7 +281,7 @@ impl Cached for Node {
                 .insert(name.into(), (verdict, cache.pods_by_node.get(name).count())),
             None => Arc::make_mut(&mut cache.node_states).remove(name),
         };
-        cache.desk.judge_node(name, verdict, Timestamp::now());
+        cache.desk.judge_node(name, verdict, clock::now());
         cache.forget_if_gone(name);
         cache.wake_servers_on(name);
         cache
@@ -333,7 +336,7 @@ impl Cached for Squad {
         };
         if let Some(squad) = change.both().find(|_| for_servers(&change.old) != for_servers(&change.new)) {
             let is_closed = change.new.as_ref().is_some_and(|squad| squad.drain_order().is_some());
-            cache.desk.close_squad(&squad.key(), is_closed, Timestamp::now());
+            cache.desk.close_squad(&squad.key(), is_closed, clock::now());
             cache.sets_of(squad).flat_map(|set| cache.members(set)).for_each(|server| cache.wake_server(server.key()));
         }
         for squad in change.both() {

@@ -3,7 +3,10 @@
 //! The two arrive in any order. Versions decide: nothing replaces a newer copy, and nothing that the watch
 //! has already passed is taken from a reply, or a late reply would bring a deleted object back.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use crate::{
     api::{Key, Object, names::annotation},
@@ -67,7 +70,8 @@ impl<K: Object> Store<K> {
                 self.watched = Some(version);
                 let gone =
                     self.objects.extract_if(|key, held| !keys.contains(key) && held.revision_in_store() <= version);
-                gone.map(|(_, old)| Change { old: Some(old), new: None }).collect()
+                // In a fixed order, so that the simulation can replay a seed.
+                gone.collect::<BTreeMap<_, _>>().into_values().map(|old| Change { old: Some(old), new: None }).collect()
             }
         }
     }

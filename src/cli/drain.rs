@@ -65,12 +65,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     match &options.subject {
         Subject::Node(name) => {
             let scope = Scope { fields: Some(format!("status.nodeName={name}")), ..Scope::default() };
-            // A server without sessions may be full of players too, so on a node every one is waited for.
-            drain::<Node>(&options, &cluster, Key::new("", name), scope, |server| !server.is_stopped()).await
+            drain::<Node>(&options, &cluster, Key::new("", name), scope, |server, _| !server.is_stopped()).await
         }
         Subject::Squad(name) => {
             let scope = Scope::labelled(&namespace, format!("{}={name}", label::SQUAD));
-            drain::<Squad>(&options, &cluster, Key::new(&namespace, name), scope, GameServer::is_live).await
+            drain::<Squad>(&options, &cluster, Key::new(&namespace, name), scope, |server, squad| {
+                !server.is_known_idle(Some(squad))
+            })
+            .await
         }
     }
 }
@@ -80,7 +82,7 @@ async fn drain<K: Drainable>(
     cluster: &Cluster,
     key: Key,
     scope: Scope,
-    remains: fn(&GameServer) -> bool,
+    remains: fn(&GameServer, &K) -> bool,
 ) -> anyhow::Result<()> {
     let (subject, began) = (format!("{}/{}", K::kind(&()).to_lowercase(), key.name), Timestamp::now());
     let read = async || cluster.get::<K>(&key).await?.with_context(|| format!("there is no {subject}"));
@@ -89,7 +91,7 @@ async fn drain<K: Drainable>(
         None => read().await?.drain_order().and_then(|order| order.deadline),
     };
     let order = (!options.undo).then(|| deadline.map_or("true".into(), |deadline| deadline.to_string()));
-    cluster
+    let mut drained = cluster
         .patch::<K>(&key, None, &Patch::Merge(json!({"metadata": {"annotations": {annotation::DRAIN: order}}})))
         .await?;
     if options.undo {
@@ -103,7 +105,7 @@ async fn drain<K: Drainable>(
     // An allocation that was under way as the drain began can still land, so one empty look is not enough.
     while empty_looks < 2 {
         let left = match cluster.collect::<GameServer>(&scope).await {
-            Ok(servers) => Some(servers.into_iter().filter(remains).collect::<Vec<_>>()),
+            Ok(servers) => Some(servers.into_iter().filter(|server| remains(server, &drained)).collect::<Vec<_>>()),
             Err(Fault::Unavailable(cause)) => {
                 eprintln!("trying again: {cause}");
                 None
@@ -124,7 +126,8 @@ async fn drain<K: Drainable>(
                 shown.map_or(0, |shown| shown.len())
             );
         }
-        if cluster.get::<K>(&key).await.is_ok_and(|now| now.is_some_and(|now| now.drain_order().is_none())) {
+        drained = cluster.get(&key).await.ok().flatten().unwrap_or(drained);
+        if drained.drain_order().is_none() {
             bail!("the drain of {subject} has been called off");
         }
         tokio::time::sleep(Duration::from_secs(1)).await;

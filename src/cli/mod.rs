@@ -63,6 +63,12 @@ enum Format {
 }
 
 pub fn main() -> ExitCode {
+    // A task that has died would leave its work undone for ever. A process that has died is replaced.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
     match run(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -68,6 +68,13 @@ pub struct Office {
     pub settled_at: Instant,
 }
 
+#[cfg(test)]
+impl Office {
+    pub fn for_life(settled_at: Instant) -> Self {
+        Self { tenure: Tenure(Arc::new(Mutex::new(settled_at + Duration::from_hours(24)))), settled_at }
+    }
+}
+
 impl Election {
     /// Returns once this replica holds the lease.
     pub async fn win(&self) -> Office {

@@ -70,6 +70,12 @@ pub struct Cluster {
     client: Client,
 }
 
+impl From<Client> for Cluster {
+    fn from(client: Client) -> Self {
+        Self { client }
+    }
+}
+
 impl Cluster {
     /// Uses the kubeconfig if there is one, and otherwise the pod's service account.
     pub async fn connect() -> anyhow::Result<Self> {
@@ -80,7 +86,7 @@ impl Cluster {
         config.default_retry = false;
         let agent = concat!("flattop/", env!("CARGO_PKG_VERSION"));
         config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
-        Ok(Self { client: Client::try_from(config)? })
+        Ok(Client::try_from(config)?.into())
     }
 
     pub fn client(&self) -> &Client {

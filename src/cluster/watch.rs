@@ -87,15 +87,15 @@ impl Cluster {
         self.follow(scope, deliver).await
     }
 
+    /// Fails if an object does not decode, because callers conclude from what is absent.
     pub async fn collect<K: Object>(&self, scope: &Scope) -> Result<Vec<K>, Fault> {
-        let mut all = Vec::new();
-        let mut keep = |event| {
-            if let Event::Listed(object) = event {
-                all.push(object);
-            }
+        let (mut all, mut listed) = (Vec::new(), 0);
+        let mut keep = |event| match event {
+            Event::ListEnded { keys, .. } => listed = keys.len(),
+            Event::Listed(object) | Event::Changed(object) | Event::Deleted(object) => all.push(object),
         };
         self.list(scope, &mut keep).await?;
-        Ok(all)
+        if all.len() == listed { Ok(all) } else { Err(Fault::Invalid(format!("a {} does not decode", K::kind(&())))) }
     }
 
     /// A consistent list, past every cache. Returns its version.

@@ -2,14 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time};
 use kube::api::ObjectMeta;
 use tokio::sync::mpsc;
 use tracing::{debug, info};
 
 use super::writer::{Lane, Writer};
-use crate::api::Object;
+use crate::{api::Object, clock};
 
 /// Something that a person would want to find in `kubectl describe`.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,7 +50,7 @@ impl Events {
 
     pub fn raise<K: Object>(&self, about: &K, Notice { warning, reason, message }: Notice) {
         info!(kind = %K::kind(&()), object = %about.key(), reason, "{message}");
-        let now = Some(Time(Timestamp::now()));
+        let now = Some(Time(clock::now()));
         let event = Event {
             metadata: ObjectMeta {
                 generate_name: Some(format!("{}-", about.name())),

@@ -9,6 +9,8 @@ pub mod queue;
 pub mod server;
 pub mod set;
 pub mod setback;
+#[cfg(test)]
+mod simulation;
 pub mod squad;
 pub mod writer;
 
@@ -43,7 +45,7 @@ use crate::{
     },
 };
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Settings {
     /// The pool of host ports for Dynamic and Passthrough ports
     #[arg(long, env = "FLATTOP_PORTS", value_name = "FIRST-LAST", default_value = "10000-20000")]

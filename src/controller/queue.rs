@@ -14,7 +14,10 @@ use tokio::{sync::mpsc::UnboundedReceiver, task::JoinSet, time::Instant};
 use tokio_util::time::{DelayQueue, delay_queue};
 use tracing::warn;
 
-use crate::cluster::{Fault, backoff};
+use crate::{
+    clock,
+    cluster::{Fault, backoff},
+};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// Deadlines are wall-clock times, so a distant one is looked at again in case the clock has been set.
@@ -71,6 +74,8 @@ pub async fn run<R: Reconciler>(reconciler: R, mut wakeups: UnboundedReceiver<R:
             passes.spawn(async move { (reconciler.pass(&key, &mut memory).await, key, memory) });
         }
         tokio::select! {
+            // A fixed order lets the simulation replay a seed. Wake-ups cost so little that they starve nothing.
+            biased;
             Some(key) = wakeups.recv() => queue.wake(key),
             Some(timer) = queue.timers.next() => queue.ring(timer.into_inner()),
             Some(pass) = passes.join_next() => {
@@ -129,14 +134,14 @@ impl<R: Reconciler> Queue<R> {
             if !fault.is_stale() {
                 warn!(?key, %fault, "a write failed; trying again");
             }
-            Next { at: Some(Timestamp::now() + wait), pause, keep_memory: true }
+            Next { at: Some(clock::now() + wait), pause, keep_memory: true }
         });
         slot.memory = Some(memory);
         slot.paused_until = Instant::now() + next.pause;
         if std::mem::take(&mut slot.due) {
             self.wake(key);
         } else if let Some(at) = next.at {
-            let wait = Duration::try_from(Timestamp::now().duration_until(at)).unwrap_or_default();
+            let wait = Duration::try_from(clock::now().duration_until(at)).unwrap_or_default();
             slot.timer = Some(self.timers.insert(key, wait.max(next.pause).min(LONGEST_SLEEP)));
         } else if !next.keep_memory {
             self.slots.remove(&key);

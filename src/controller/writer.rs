@@ -86,6 +86,11 @@ impl Writer {
         outcome
     }
 
+    /// Whether a write that failed may still land, so that even a list is not the whole truth.
+    pub fn is_in_doubt(&self) -> bool {
+        Instant::now() < *self.in_doubt_until.lock()
+    }
+
     /// Refuses all later writes, and returns once no earlier one can land, so that a successor may list at once.
     pub async fn close(&self) {
         let drained = self.permits.iter().zip(PERMITS).map(|(lane, permits)| async move {

@@ -25,9 +25,9 @@ pub const UNPROTECTED: &str = "the pod is not protected from eviction yet; try a
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Intent {
-    /// Ends the session that the game knew of when it called, and no later one.
+    /// Ends the session that was there when the game called, with or without its own pending claims, and no later one.
     Ready {
-        ends: Option<Session>,
+        ends: Vec<Session>,
     },
     Claim {
         state: SessionState,
@@ -109,7 +109,7 @@ impl Intent {
             _ if server.is_finished() => {}
             Self::Silence(message) => report(server, Condition::new(HEALTHY, false).because("Unhealthy", message), at),
             Self::Ready { ends } => {
-                server.spec.session.take_if(|session| Some(&*session) == ends.as_ref());
+                server.spec.session.take_if(|session| ends.contains(session));
                 game_is_ready(server, at);
             }
             Self::Claim { state, id, expires, replaces } => {
@@ -171,7 +171,12 @@ impl Intent {
             (Self::Label(a, _), Self::Label(b, _))
             | (Self::Annotation(a, _), Self::Annotation(b, _))
             | (Self::Condition(a, _), Self::Condition(b, _)) => a == b,
+            // Or the server would be offered to a match on its way out.
+            (Self::Shutdown | Self::Silence(_), Self::Ready { .. }) => true,
             (Self::Ready { .. } | Self::Shutdown, _) => self == earlier,
+            (Self::List(a, ListChange::Replace { capacity, values: Some(_) }), Self::List(b, earlier)) => {
+                a == b && (capacity.is_some() || !matches!(earlier, ListChange::Replace { capacity: Some(_), .. }))
+            }
             _ => false,
         }
     }

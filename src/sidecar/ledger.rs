@@ -12,6 +12,8 @@ use crate::api::{GameServer, Object};
 /// Reached only when the API server has been away for long. Changes of state are taken even then.
 pub const MOST_PENDING: usize = 10_000;
 
+const MOST_REPORTS: usize = 256;
+
 pub type Receipt = oneshot::Receiver<Result<(), Status>>;
 
 struct Entry {
@@ -78,13 +80,18 @@ impl Ledger {
         self.last_call = at.max(self.last_call.max(reported) + SignedDuration::from_micros(1));
         intent.apply(&mut self.projected, self.last_call)?;
         let report = match &intent {
-            Intent::Ready { .. } | Intent::Claim { .. } => Some(Intent::Ready { ends: None }),
-            Intent::Condition(..) => Some(intent.clone()),
+            Intent::Ready { .. } | Intent::Claim { .. } => Some(Intent::Ready { ends: Vec::new() }),
+            Intent::Condition(..) | Intent::Counter(..) | Intent::List(..) => Some(intent.clone()),
             _ => None,
         };
         if let Some(report) = report {
             self.reports.retain(|(earlier, _)| !report.supersedes(earlier));
             self.reports.push((report, self.last_call));
+            let is_a_count = |(intent, _): &(Intent, _)| matches!(intent, Intent::Counter(..) | Intent::List(..));
+            if let Some(oldest) = self.reports.iter().position(is_a_count).filter(|_| self.reports.len() > MOST_REPORTS)
+            {
+                self.reports.remove(oldest);
+            }
         }
         let mut unsent = self.pending.split_off(self.sending);
         unsent.retain(|entry| !intent.supersedes(&entry.intent));
@@ -100,11 +107,11 @@ impl Ledger {
         }
         let (before, now) = (self.stored.status().process.as_ref(), latest.status().process.as_ref());
         if now != before && now.is_some_and(|run| run.restarts > 0) {
-            self.pending.extend(self.reports.iter().map(|(intent, at)| Entry {
-                intent: intent.clone(),
-                at: *at,
-                receipt: None,
-            }));
+            // Counts apply only in the order of their times, so these go before what is pending.
+            let unsent = self.pending.split_off(self.sending);
+            let again =
+                self.reports.iter().map(|(intent, at)| Entry { intent: intent.clone(), at: *at, receipt: None });
+            self.pending.extend(again.chain(unsent));
         }
         self.stored = Arc::new(latest);
         self.projected = self.fold(self.pending.iter()).0;

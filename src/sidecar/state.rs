@@ -131,6 +131,14 @@ impl Sidecar {
         }
     }
 
+    pub async fn ready(&self) -> Result<(), Status> {
+        self.read(|_| Ok(())).await?;
+        let sessions =
+            |ledger: &Ledger| Some([ledger.stored(), ledger.projected()].map(|server| server.spec.session.clone()));
+        let ends = self.until(sessions).await.into_iter().flatten().collect();
+        self.ask(|_| Ok(Intent::Ready { ends })).await
+    }
+
     /// Gets the server a session. If its protection has been lifted, the controller must restore that first.
     pub async fn claim(&self, state: SessionState, expires: Option<Timestamp>) -> Result<(), Status> {
         let (id, replaces) = (new_request_id(), self.read(|server| Ok(server.spec.session.clone())).await?);

@@ -35,7 +35,7 @@ async fn write(sidecar: &Sidecar, cluster: &Cluster) -> Infallible {
     loop {
         next_batch(sidecar, limit).await;
         loop {
-            match attempt(sidecar, cluster).await {
+            match attempt(sidecar, cluster).await.map_err(final_if_denied) {
                 Ok(()) => break,
                 Err(Fault::Conflict) => {}
                 // One bad intent must not take its neighbours with it, so they go one by one until it is found.
@@ -56,6 +56,14 @@ async fn write(sidecar: &Sidecar, cluster: &Cluster) -> Infallible {
         if sidecar.edit(|ledger| ledger.is_settled()) == Some(true) {
             limit = usize::MAX;
         }
+    }
+}
+
+/// An admission policy will say the same next time. RBAC, which has the same status, may only be catching up.
+fn final_if_denied(fault: Fault) -> Fault {
+    match fault {
+        Fault::Forbidden(cause) if cause.contains("denied") => Fault::Invalid(cause),
+        fault => fault,
     }
 }
 

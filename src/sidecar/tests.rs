@@ -47,6 +47,7 @@ fn claim(state: SessionState) -> Intent {
 
 fn restart(server: &mut GameServer, second: i64) {
     server.status_mut().process = Some(Process { started_at: stored_time(at(second)), restarts: 1 });
+    server.spec.current = crate::api::tally::Current::default();
     server.status_mut().conditions.set_or_remove("GameReady", None, at(second));
 }
 
@@ -54,7 +55,7 @@ fn restart(server: &mut GameServer, second: i64) {
 fn a_burst_is_one_write_and_no_condition_is_lost() {
     let mut ledger = Ledger::new(game());
     for intent in
-        [Intent::Condition("a".into(), true), Intent::Condition("b".into(), true), Intent::Ready { ends: None }]
+        [Intent::Condition("a".into(), true), Intent::Condition("b".into(), true), Intent::Ready { ends: Vec::new() }]
     {
         ledger.submit(intent, at(1)).unwrap();
     }
@@ -68,7 +69,7 @@ fn a_burst_is_one_write_and_no_condition_is_lost() {
 #[test]
 fn a_retried_ready_never_clears_a_later_session() {
     let mut ledger = Ledger::new(game().edited(fixtures::allocate));
-    ledger.submit(Intent::Ready { ends: ledger.stored().spec.session.clone() }, at(1)).unwrap();
+    ledger.submit(Intent::Ready { ends: ledger.stored().spec.session.iter().cloned().collect() }, at(1)).unwrap();
     meanwhile(&mut ledger, |server| {
         server.spec.session = None;
         server.claim(SessionState::Allocated, "next", None, at(0));
@@ -119,12 +120,32 @@ fn a_claim_is_refused_where_it_could_not_be_kept() {
 fn what_an_earlier_run_said_is_dropped_and_what_this_one_said_is_kept() {
     for (called, is_ready) in [(9, false), (11, true)] {
         let mut ledger = Ledger::new(game());
-        ledger.submit(Intent::Ready { ends: None }, at(called)).unwrap();
+        ledger.submit(Intent::Ready { ends: Vec::new() }, at(called)).unwrap();
         store(&mut ledger);
         meanwhile(&mut ledger, |server| restart(server, 10));
         store(&mut ledger);
         assert_eq!(ledger.stored().is_ready(), is_ready, "Ready at {called}, restart at 10");
     }
+}
+
+#[test]
+fn after_a_restart_only_the_new_runs_counts_remain() {
+    let mut ledger = Ledger::new(game());
+    ledger.submit(add(6), at(5)).unwrap();
+    ledger.submit(add(1), at(11)).unwrap();
+    store(&mut ledger);
+    meanwhile(&mut ledger, |server| restart(server, 10));
+    store(&mut ledger);
+    assert_eq!(ledger.stored().spec.counter("rooms").unwrap().count, 1);
+}
+
+#[test]
+fn a_server_on_its_way_out_is_not_made_idle_first() {
+    let mut ledger = Ledger::new(game().edited(fixtures::allocate));
+    ledger.submit(Intent::Ready { ends: ledger.stored().spec.session.iter().cloned().collect() }, at(1)).unwrap();
+    ledger.submit(Intent::Shutdown, at(1)).unwrap();
+    store(&mut ledger);
+    assert!(ledger.stored().is_finished() && ledger.stored().spec.session.is_some());
 }
 
 #[test]

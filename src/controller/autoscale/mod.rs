@@ -1,7 +1,7 @@
 //! Sizes a Squad by demand. It runs in the Squad's own pass, so it answers an allocation, not a poll.
 
 mod policy;
-mod schedule;
+pub mod schedule;
 pub mod webhook;
 
 use std::collections::{HashMap, VecDeque};

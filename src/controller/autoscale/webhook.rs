@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Memory;
 use crate::{
     api::{GameServer, Object, Squad, autoscale::ScalingWebhook, session::SessionState, set::Counts, tally::Counter},
-    webhook,
+    clock, webhook,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -59,7 +59,7 @@ impl Polls {
         request: impl Fn() -> Value,
         wake: impl Fn() + Clone + Send + 'static,
     ) -> Option<Timestamp> {
-        let (now, allocated) = (Timestamp::now(), counts.allocated_replicas);
+        let (now, allocated) = (clock::now(), counts.allocated_replicas);
         self.0.retain(|rule, poll| consulted.iter().any(|(name, webhook)| name == rule && *webhook == poll.webhook));
         let due = |poll: &Poll| {
             let period = SignedDuration::from_secs(poll.webhook.period_seconds.into());

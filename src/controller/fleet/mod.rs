@@ -25,6 +25,7 @@ use crate::{
         names::{condition, label, reason},
     },
     cache::Fleet,
+    clock,
     cluster::{Fault, watch::Scope},
 };
 
@@ -46,7 +47,7 @@ impl Reconciler for Fleets {
     type Memory = Memory;
 
     async fn pass(&self, fleet: &Fleet, memory: &mut Memory) -> Result<Next, Fault> {
-        let (began, now) = (Instant::now(), Timestamp::now());
+        let (began, now) = (Instant::now(), clock::now());
         let Some(snapshot) = Snapshot::take(&self.writer.cache(), fleet) else { return Ok(Next::default()) };
         memory.polls.collect(&mut memory.planner.scaler);
         let mut plan = plan::plan(&snapshot, &mut memory.planner, now);
@@ -90,9 +91,7 @@ impl Fleets {
             let message = format!("revision {} is {}", set.revision(), set.name());
             memory.setback = match self.create_set(squad, &set).await {
                 Ok(()) => None,
-                Err(fault) => {
-                    Some(Setback::after(memory.setback.as_ref(), reason::FAILED_CREATE, fault, Timestamp::now()))
-                }
+                Err(fault) => Some(Setback::after(memory.setback.as_ref(), reason::FAILED_CREATE, fault, clock::now())),
             };
             if memory.setback.is_none() {
                 self.events.raise(squad, Notice::normal("NewGameServerSetCreated", message));
@@ -180,7 +179,7 @@ impl Fleets {
                 .iter()
                 .flat_map(|(reason, all)| all.iter().filter_map(move |it| Some((*reason, it.as_ref().err()?))))
         };
-        let (now, earlier) = (Timestamp::now(), memory.setback.clone());
+        let (now, earlier) = (clock::now(), memory.setback.clone());
         memory.setback = match faults().find(|(_, fault)| !fault.is_stale()) {
             Some((reason, fault)) => Some(Setback::after(earlier.as_ref(), reason, fault, now)),
             None => earlier.clone().filter(|setback| setback.retry_at > planned_at),
@@ -202,11 +201,14 @@ impl Fleets {
         }
     }
 
-    /// With its finalizer gone, the garbage collector would delete any member that the cache has missed.
+    /// With its finalizer gone, the garbage collector would delete any member that the cache has missed, or whose
+    /// creation has yet to land, and by then that member may have a match.
     async fn release(&self, set: &GameServerSet) -> Result<(), Fault> {
         let cluster = &self.writer.cluster;
         let scope = Scope::labelled(set.ns(), format!("{}={}", label::SET, set.name()));
-        if cluster.collect::<GameServer>(&scope).await?.iter().any(|server| server.is_controlled_by(set)) {
+        if self.writer.is_in_doubt()
+            || cluster.collect::<GameServer>(&scope).await?.iter().any(|server| server.is_controlled_by(set))
+        {
             return Err(Fault::Conflict);
         }
         self.writer.write::<GameServerSet>(cluster.save(set, &set.edited(GameServerSet::remove_our_finalizer))).await

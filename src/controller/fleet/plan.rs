@@ -1,6 +1,6 @@
 //! One pass over a fleet: the autoscaler, the rollout and each set, all on the same snapshot.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -12,6 +12,7 @@ use crate::{
             annotation,
             condition::{AUTOSCALING, REPLICA_FAILURE},
         },
+        verdict::Drainable,
     },
     cache::{Cache, Fleet, NodeStates},
     controller::{
@@ -67,7 +68,7 @@ impl Snapshot {
 #[derive(Debug, Default)]
 pub struct Memory {
     /// By UID.
-    pub sets: HashMap<String, set::Memory>,
+    pub sets: BTreeMap<String, set::Memory>,
     pub scaler: autoscale::Memory,
     /// How the API server last refused a new set.
     pub setback: Option<Setback>,
@@ -133,7 +134,16 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, now: Timestamp) -> Plan {
     }
     for (position, revision) in sets.into_iter().enumerate() {
         let memory = memory.sets.entry(revision.set.id().into()).or_default();
-        plan.sets.push(plan_set(revision, position < expendable, spare, memory, now));
+        let mut set = plan_set(revision, position < expendable, spare, memory, now);
+        if squad.is_some_and(|squad| squad.drain_order().is_some()) {
+            // A new server would only be told to wind down, and be replaced in its turn.
+            set.actions.create = 0;
+        }
+        if squad.is_some_and(Squad::is_deleting) && set.stored.spec.replicas > 0 {
+            // The set may just have been orphaned. Storing its size is what shows that it has not.
+            set.actions = Actions::default();
+        }
+        plan.sets.push(set);
     }
     plan.wake_at = plan.sets.iter().filter_map(|it| it.actions.wake_at).chain(plan.wake_at).min();
     plan

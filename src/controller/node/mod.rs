@@ -3,14 +3,14 @@
 pub mod faults;
 mod inventory;
 mod plan;
-mod signals;
+pub mod signals;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::ConfigMap;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -27,6 +27,7 @@ use crate::{
         Node, Object,
         names::{self, annotation},
     },
+    clock,
     cluster::{
         Fault,
         watch::{Event, Scope},
@@ -93,8 +94,6 @@ pub struct Nodes {
 #[derive(Default)]
 struct Shared {
     feed: Feed,
-    /// Until each watch has listed, a fault that seems to have cleared may only be unread.
-    unlisted: usize,
     endpoints: HashMap<String, String>,
 }
 
@@ -106,10 +105,7 @@ impl Reconciler for Nodes {
         let nodes = self.writer.cache().nodes.iter().cloned().collect();
         let plan = {
             let mut shared = self.shared.lock();
-            if shared.unlisted > 0 {
-                return Ok(Next::default());
-            }
-            let plan = plan::plan(nodes, &shared.feed, &shared.endpoints, &self.settings, Timestamp::now());
+            let plan = plan::plan(nodes, &shared.feed, &shared.endpoints, &self.settings, clock::now());
             if plan.edits.is_empty() {
                 shared.feed.prune();
             }
@@ -122,7 +118,7 @@ impl Reconciler for Nodes {
             .collect()
             .await;
         // A node that cannot be written is tried again later, and holds up no other.
-        let retry_at = outcomes.contains(&false).then(|| Timestamp::now() + Duration::from_secs(10));
+        let retry_at = outcomes.contains(&false).then(|| clock::now() + Duration::from_secs(10));
         Ok(Next {
             at: plan.wake_at.into_iter().chain(retry_at).min(),
             pause: Duration::from_millis(500),
@@ -133,7 +129,8 @@ impl Reconciler for Nodes {
 
 impl Nodes {
     pub fn new(writer: Arc<Writer>, events: Events, settings: Settings) -> Self {
-        let shared = Shared { unlisted: settings.fault_namespaces.len() * faults::LABELS.len(), ..Shared::default() };
+        let mut shared = Shared::default();
+        shared.feed.unlisted = settings.fault_namespaces.len() * faults::LABELS.len();
         Self { writer, events, settings, shared: Arc::new(Mutex::new(shared)) }
     }
 
@@ -183,7 +180,7 @@ impl Nodes {
                 Event::Deleted(map) => held.take(&map.key()).iter().for_each(|key| shared.feed.forget(key)),
                 Event::ListEnded { keys, .. } => {
                     held.extract_if(|key| !keys.contains(key)).for_each(|key| shared.feed.forget(&key));
-                    shared.unlisted -= usize::from(!std::mem::replace(&mut has_listed, true));
+                    shared.feed.unlisted -= usize::from(!std::mem::replace(&mut has_listed, true));
                 }
             }
             drop(shared);

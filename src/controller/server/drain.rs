@@ -43,7 +43,7 @@ impl Surroundings<'_> {
             )
         });
         keep(server, node_reason, by_node, now);
-        let by_squad = self.squad.and_then(Squad::drain_order).filter(|_| server.is_live());
+        let by_squad = self.squad.and_then(Squad::drain_order).filter(|_| !server.is_known_idle(self.squad));
         keep(
             server,
             Withdrawal::SquadDraining,
@@ -56,17 +56,17 @@ impl Surroundings<'_> {
     /// as in Carrier, if the cluster autoscaler is taking the node.
     pub fn is_asked_to_leave(&self, server: &GameServer) -> bool {
         server.withdrawals().any(|constraint| match constraint.reason {
-            Some(Withdrawal::InplaceUpdate) => false,
+            Some(Withdrawal::InplaceUpdate | Withdrawal::SquadDraining) => false,
             Some(Withdrawal::NodeDraining | Withdrawal::NodeDoomed) => {
                 server.is_known_idle(self.squad) || self.node.is_some_and(|node| node.has_taint(AUTOSCALER_TAINT))
             }
-            Some(Withdrawal::ScaleDown | Withdrawal::SquadDraining) | None => true,
+            Some(Withdrawal::ScaleDown) | None => true,
         })
     }
 
     /// When the user has asked for this server to be ended. A cloud's notice is only passed on.
     pub fn deadline(&self, server: &GameServer) -> Option<Timestamp> {
-        let of_squad = self.squad.and_then(Squad::drain_order).filter(|_| server.is_live());
+        let of_squad = self.squad.and_then(Squad::drain_order).filter(|_| !server.is_known_idle(self.squad));
         self.node.and_then(Node::drain_order).into_iter().chain(of_squad).filter_map(|order| order.deadline).min()
     }
 

@@ -15,7 +15,7 @@ pub mod update;
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use kube::api::Patch;
 use serde_json::json;
 use tracing::warn;
@@ -38,6 +38,7 @@ use crate::{
         names::{condition, reason},
         server::{Sdk, State},
     },
+    clock,
     cluster::Fault,
 };
 
@@ -61,7 +62,7 @@ impl Reconciler for Servers {
     type Memory = Memory;
 
     async fn pass(&self, key: &Key, memory: &mut Memory) -> Result<Next, Fault> {
-        let now = Timestamp::now();
+        let now = clock::now();
         let (server, pod, node, squad, surplus_at) = {
             let cache = self.writer.cache();
             let Some(server) = cache.servers.get(key).cloned() else { return Ok(Next::default()) };
@@ -91,7 +92,7 @@ impl Reconciler for Servers {
             Ok(()) => {}
             Err(Failure::Fault(fault)) => return Err(fault),
             Err(Failure::Setback(reason, message)) => {
-                memory.setback = Some(Setback::after(memory.setback.as_ref(), reason, message, Timestamp::now()));
+                memory.setback = Some(Setback::after(memory.setback.as_ref(), reason, message, clock::now()));
                 at = Some(now);
             }
         }
@@ -188,7 +189,8 @@ impl Servers {
             self.writer.write::<Pod>(self.writer.cluster.patch::<Pod>(&key, subresource, &patch)).await
         };
         let failure = |fault| match fault {
-            Fault::Invalid(message) | Fault::Forbidden(message) => Failure::Setback(reason::NOT_UPDATABLE, message),
+            Fault::Invalid(message) => Failure::Setback(reason::NOT_UPDATABLE, message),
+            Fault::Forbidden(message) => Failure::Setback(update::HELD_UP, message),
             fault => Failure::Fault(fault),
         };
         if let Some(resources) = patches.resources {

@@ -17,7 +17,7 @@ use crate::{
         session::SessionState,
         verdict::Verdict,
     },
-    controller::setback::Setback,
+    controller::{set::strikes::has_crashed, setback::Setback},
 };
 
 pub struct Observed<'a> {
@@ -61,8 +61,10 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Step {
         Step::Delete
     } else if server.is_stopped() {
         let is_hung = |pod: &Pod| !pod.has_ended() && !pod.is_deleting() && pod.spec.active_deadline_seconds.is_none();
+        let is_kept_for_its_logs =
+            server.status().state == State::Failed || server.is_in_a_set() && has_crashed(server);
         match pod {
-            Some(pod) if server.status().state == State::Failed && is_hung(pod) => Step::StopPod,
+            Some(pod) if is_kept_for_its_logs && is_hung(pod) => Step::StopPod,
             // As in Carrier its pod runs on, but it must not hold up a drain. A set deletes its own.
             Some(pod) if !server.is_in_a_set() => {
                 guard(server, pod, &observed.surroundings, true).unwrap_or(Step::Rest)
@@ -121,7 +123,7 @@ fn run(&Observed { server, ref surroundings, setback, .. }: &Observed, pod: &Pod
     if let Some(step) = save(server, keep_house(server, surroundings, now)) {
         return step;
     }
-    let update = Update::of(server, pod, setback);
+    let update = Update::of(server, pod, setback, now);
     let observed = status::observe(server, pod, surroundings, &update, now);
     if let Some(restart) = Restart::of(server, pod).filter(|_| !observed.is_stopped())
         && let Some(cleared) = save(server, server.edited(|server| restart.clear_spec(server)))
@@ -148,7 +150,8 @@ fn run(&Observed { server, ref surroundings, setback, .. }: &Observed, pod: &Pod
             let evictable_at = surroundings.evictable_at(server);
             guard(server, pod, surroundings, evictable_at.is_some_and(|time| time <= now)).unwrap_or_else(|| {
                 let expires = server.spec.session.as_ref().and_then(|session| Some(session.expires.as_ref()?.0));
-                let times = [expires, evictable_at, surroundings.deadline(server)];
+                let times =
+                    [expires, evictable_at, setback.map(|setback| setback.retry_at), surroundings.deadline(server)];
                 times.into_iter().flatten().filter(|time| *time > now).min().map_or(Step::Rest, Step::RestUntil)
             })
         }

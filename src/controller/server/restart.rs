@@ -3,7 +3,11 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::api::{GameServer, Pod, names::condition, tally::Current};
+use crate::api::{
+    GameServer, Object, Pod,
+    names::{annotation, condition},
+    tally::Current,
+};
 
 /// The run in a server's status has ended.
 pub struct Restart {
@@ -36,9 +40,12 @@ impl Restart {
     }
 
     pub fn clear_spec(&self, server: &mut GameServer) {
+        // The new process may have joined the old one's session.
+        let claimed = server.annotation(annotation::LAST_ALLOCATED).and_then(|time| time.parse().ok());
         let spec = &mut server.spec;
-        spec.session.take_if(|session| !self.came_after(session.since.as_ref().map(|time| time.0)));
-        if spec.session.is_none() && !self.came_after(spec.current.reported_at.as_ref().map(|time| time.0)) {
+        spec.session.take_if(|session| !self.came_after(session.since.as_ref().map(|time| time.0).max(claimed)));
+        // The sidecar says again what the new process has counted so far.
+        if spec.session.is_none() {
             spec.current = Current::default();
         }
     }

@@ -88,6 +88,12 @@ pub fn observe(
         };
         (state, readiness(&server, pod, update))
     });
+    let pod_ready = match &surroundings.judgement {
+        node if pod_ready.reason == reason::STARTING && !node.verdict.takes_matches() => {
+            not_ready("NodeClosed", &node.cause)
+        }
+        _ => pod_ready,
+    };
     // Starting is the schema's default, so an ordinary start costs no write until the pod runs.
     if state == State::Starting && pod_ready.reason == reason::STARTING && stored.conditions().get(POD_READY).is_none()
     {

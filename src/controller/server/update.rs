@@ -1,5 +1,6 @@
 //! In-place updates: how far one has come, and the patches that make it.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::pod;
@@ -19,13 +20,15 @@ pub enum Update {
     /// Nothing of it is applied.
     Impossible(String),
     AwaitingIdle,
+    /// A container that the kubelet is making from the old image would pass for an updated one.
+    AwaitingStart,
     Begin,
     /// The pod has been patched, and containers with the old images remain.
     Restarting,
 }
 
 impl Update {
-    pub fn of(server: &GameServer, pod: &Pod, setback: Option<&Setback>) -> Self {
+    pub fn of(server: &GameServer, pod: &Pod, setback: Option<&Setback>, now: Timestamp) -> Self {
         let outline = server.spec.template.outline();
         let is_current = pod.annotation(annotation::POD_DIGEST) == Some(&outline.digest)
             && pod.label(label::TEMPLATE_HASH) == Some(pod::template_hash(server));
@@ -33,10 +36,14 @@ impl Update {
             if pod.outgoing().is_empty() { Self::Done } else { Self::Restarting }
         } else if pod.annotation(annotation::POD_SHAPE) != Some(&outline.shape) {
             Self::Impossible(ONLY_IN_PLACE.into())
-        } else if let Some(refusal) = setback.filter(|setback| setback.reason == reason::NOT_UPDATABLE) {
+        } else if let Some(refusal) =
+            setback.filter(|it| it.reason == reason::NOT_UPDATABLE || it.reason == HELD_UP && it.holds(now))
+        {
             Self::Impossible(refusal.message.clone())
         } else if server.is_live() {
             Self::AwaitingIdle
+        } else if pod.is_creating_containers() {
+            Self::AwaitingStart
         } else {
             Self::Begin
         }
@@ -47,11 +54,15 @@ impl Update {
             Self::Done => return None,
             Self::Impossible(cause) => (reason::NOT_UPDATABLE, cause.as_str()),
             Self::AwaitingIdle => ("Pending", "the server is live; it is updated once it is idle"),
+            Self::AwaitingStart => ("Pending", "the pod is updated once its containers have started"),
             Self::Begin | Self::Restarting => (reason::UPDATING, "the pod is being updated in place"),
         };
         Some(Condition::new(UP_TO_DATE, false).because(reason, message))
     }
 }
+
+/// The reason of a refusal that may pass, such as a quota's.
+pub const HELD_UP: &str = "UpdateHeldUp";
 
 pub const ONLY_IN_PLACE: &str =
     "only the images and resources of containers, and the values of labels and annotations, can change in place";

@@ -6,7 +6,7 @@ use crate::{
     api::{
         GameServer, GameServerSet, Object, Squad,
         names::{annotation, label},
-        server::Scheduling,
+        server::{Scheduling, State},
         session::SessionState,
         set::Counts,
         verdict::Verdict,
@@ -58,9 +58,8 @@ pub struct Member {
     pub verdict: Verdict,
     /// How many game pods that node has.
     pub neighbours: usize,
-    /// Its node takes no matches, so it is replaced though it could go on.
+    /// Nobody plays on it and its node takes no matches, so it is replaced.
     pub is_displaced: bool,
-    pub is_known_idle: bool,
 }
 
 impl Member {
@@ -97,23 +96,18 @@ impl Census {
         let mut may_displace = set.spec.replicas.max(1);
         for server in servers {
             let (verdict, neighbours) = nodes.get(&server.status().node_name).copied().unwrap_or_default();
-            let is_known_idle = server.is_known_idle(squad);
+            let is_known_idle =
+                server.is_known_idle(squad) || server.status().state == State::Starting && !server.is_live();
             let has_finished = server.is_finished() || server.is_retired();
-            let must_move = verdict.is_going() && is_known_idle || verdict == Verdict::Unreachable && !server.is_live();
+            // Any other would leave a surplus when its node came back, and no server that is surely free to remove.
+            let must_move = is_known_idle && !verdict.takes_matches();
             let is_displaced = must_move && !has_finished && (may_displace > 0 || set.spec.replicas == 0);
             may_displace = may_displace.saturating_sub(is_displaced.into());
             let is_excluded =
                 set.spec.exclude_constraints && server.is_out_of_service() && !server.is_chosen_for_update();
             let standing = if must_move { Standing::Unready } else { Standing::of(server) };
-            let member = Member {
-                server: server.clone(),
-                standing,
-                is_current: false,
-                verdict,
-                neighbours,
-                is_displaced,
-                is_known_idle,
-            };
+            let member =
+                Member { server: server.clone(), standing, is_current: false, verdict, neighbours, is_displaced };
             if has_finished || is_displaced || is_excluded { &mut census.uncounted } else { &mut census.counted }
                 .push(member);
         }

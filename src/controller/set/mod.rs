@@ -150,8 +150,9 @@ fn clear_away(census: &Census, replicas: u32, actions: &mut Actions, now: Timest
 
 /// A displaced server goes once its replacement is up, or at once if its node will not wait.
 fn move_displaced(census: &Census, replicas: u32, actions: &mut Actions) {
-    let mut awaited = replicas.saturating_sub(census.count(Member::is_up));
-    for member in census.uncounted.iter().filter(|it| replicas > 0 && it.is_displaced && it.is_known_idle) {
+    let mut awaited =
+        replicas.saturating_sub(census.count(|it| it.has_session() || it.is_up() && it.verdict.takes_matches()));
+    for member in census.uncounted.iter().filter(|it| replicas > 0 && it.is_displaced) {
         if member.verdict < Verdict::Doomed && awaited > 0 {
             awaited -= 1;
         } else {

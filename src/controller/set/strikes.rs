@@ -7,7 +7,7 @@ use crate::{
     api::{
         Condition, GameServer, Object,
         names::{
-            condition::{HEALTHY, POD_READY, READY},
+            condition::{HEALTHY, POD_READY, READY, SHUTDOWN},
             reason,
         },
         server::State,
@@ -39,7 +39,12 @@ impl Strikes {
             self.count += 1;
             self.judged_up_to = census.all().map(|member| member.server.created()).max();
             self.next_batch = now + delay(self.count);
-            self.cause = server.conditions().denied(POD_READY).map(|cause| blame(server, cause));
+            let quit = Condition::new(POD_READY, false)
+                .because("GameQuit", "the game gave up its server as soon as it had started");
+            self.cause = Some(blame(
+                server,
+                server.conditions().denied(POD_READY).filter(|_| server.is_stopped()).unwrap_or(&quit),
+            ));
         }
         if census.count(has_settled) >= replicas {
             (self.count, self.cause) = (0, None);
@@ -91,12 +96,19 @@ pub fn has_crashed(server: &GameServer) -> bool {
 }
 
 fn died_unused(server: &GameServer) -> bool {
-    let ran_for = || {
-        let exit = server.status().last_exit.as_ref()?;
+    let exited = || {
+        let exit = server.status().last_exit.as_ref().filter(|_| server.is_stopped())?;
         Some(exit.finished_at.as_ref()?.0.duration_since(exit.started_at.as_ref()?.0))
     };
-    let gave_up_at_once =
-        server.is_stopped() && !server.is_out_of_service() && ran_for().is_some_and(|ran| ran < SETTLING);
+    let said_so = || {
+        let gates = server.spec.deletable_gates.iter().map(String::as_str).filter(|_| server.is_retired());
+        let said = gates
+            .chain([SHUTDOWN])
+            .filter_map(|name| server.conditions().get(name)?.last_transition_time.as_ref())
+            .max()?;
+        Some(said.0.duration_since(server.status().process.as_ref()?.started_at.0))
+    };
+    let gave_up_at_once = !server.is_out_of_service() && exited().or_else(said_so).is_some_and(|ran| ran < SETTLING);
     server.spec.session.is_none() && (has_crashed(server) || gave_up_at_once)
 }
 

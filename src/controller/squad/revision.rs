@@ -149,7 +149,10 @@ pub fn roll_back(squad: &Squad, wanted: u64, sets: &[Revision]) -> (Squad, Notic
         Some((revision, template, set)) => {
             rolled.spec.template = (*template).clone();
             rolled.annotations_mut().extend(inherited_annotations(*set));
-            rolled.annotate(annotation::PROMOTED, latest(sets) + 1);
+            // Going back to the latest makes no revision, and the next edit must not inherit the promotion.
+            if *revision != latest(sets) {
+                rolled.annotate(annotation::PROMOTED, latest(sets) + 1);
+            }
             Notice::normal("SquadRollback", format!("rolled back to revision {revision}"))
         }
     };

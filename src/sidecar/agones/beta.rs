@@ -1,5 +1,7 @@
 //! Agones' beta service: counters and lists.
 
+use std::collections::HashSet;
+
 use tonic::{Request, Response, Status};
 
 use super::Agones;
@@ -49,7 +51,9 @@ fn replacement(list: List, paths: &[String]) -> Result<ListChange, Status> {
     if capacity.is_some_and(|capacity| !(0..=tally::List::MAX_CAPACITY).contains(&capacity)) {
         return Err(Status::out_of_range(format!("capacity must be within 0 to {}", tally::List::MAX_CAPACITY)));
     }
-    let values = is_masked("values").then_some(list.values);
+    let mut seen = HashSet::new();
+    let unique = list.values.into_iter().filter(|value| seen.insert(value.clone())).zip(0..tally::List::MAX_CAPACITY);
+    let values = is_masked("values").then(|| unique.map(|(value, _)| value).collect::<Vec<_>>());
     values.iter().flatten().try_for_each(|value| tally::List::check_value(value)).map_err(Status::out_of_range)?;
     Ok(ListChange::Replace { capacity, values })
 }

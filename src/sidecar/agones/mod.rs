@@ -44,7 +44,7 @@ impl Sdk for Agones {
 
     async fn ready(&self, _: Request<Empty>) -> Reply<Empty> {
         self.0.called(format_args!("Ready"));
-        self.0.ask(|server| Ok(Intent::Ready { ends: server.spec.session.clone() })).await.map(empty)
+        self.0.ready().await.map(empty)
     }
 
     async fn allocate(&self, _: Request<Empty>) -> Reply<Empty> {

@@ -69,10 +69,10 @@ struct Hooks<'a> {
 impl Hooks<'_> {
     async fn follow_constraints(&self) -> Infallible {
         let other_than = async |known: &[Constraint]| {
-            let is_news = |constraints: &&Vec<_>| !constraints.is_empty() && *constraints != known;
+            let is_news = |constraints: &&Vec<_>| *constraints != known;
             self.sidecar.until(|ledger| Some(&ledger.stored().spec.constraints).filter(is_news).cloned()).await
         };
-        let mut constraints = other_than(&[]).await;
+        let mut constraints = Vec::new();
         loop {
             let act = async {
                 join_all(self.of(HookType::Constraint).map(|hook| self.call_until_heard(hook, &constraints))).await;
@@ -87,7 +87,7 @@ impl Hooks<'_> {
             };
             constraints = tokio::select! {
                 news = other_than(&constraints) => news,
-                never = act => never,
+                never = act, if !constraints.is_empty() => never,
             };
         }
     }
@@ -103,14 +103,12 @@ impl Hooks<'_> {
     async fn poll(&self, hook: &Hook, constraints: &[Constraint]) {
         loop {
             let allowed = self.call_until_heard(hook, constraints).await;
-            if hook.r#type == HookType::Constraint {
-                if self.sidecar.until(|ledger| Some(ledger.stored().spec.constraints.is_empty())).await {
-                    return;
+            if hook.r#type != HookType::Constraint {
+                match self.record(hook, allowed).await {
+                    Ok(()) if allowed && hook.request_policy == RequestPolicy::Once => return,
+                    Ok(()) => {}
+                    Err(refusal) => warn!(hook = hook.name, "cannot record the verdict: {}", refusal.message()),
                 }
-            } else if let Err(refusal) = self.record(hook, allowed).await {
-                warn!(hook = hook.name, "cannot record the verdict: {}", refusal.message());
-            } else if allowed && hook.request_policy == RequestPolicy::Once {
-                return;
             }
             sleep(period(hook)).await;
         }

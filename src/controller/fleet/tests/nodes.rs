@@ -46,7 +46,7 @@ fn withdrawing_the_signal_midway_keeps_the_servers_that_were_there() {
 #[test]
 fn servers_that_may_have_players_stay_until_the_user_scales_down() {
     for (verdict, exclude, servers) in
-        [(Verdict::Drain, false, 3), (Verdict::Doomed, true, 5), (Verdict::Unreachable, false, 5)]
+        [(Verdict::Drain, false, 3), (Verdict::Doomed, true, 5), (Verdict::Unreachable, false, 3)]
     {
         let mut world = with_node(verdict, &json!({"excludeConstraints": exclude}), false);
         world

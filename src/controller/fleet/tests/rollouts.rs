@@ -206,6 +206,13 @@ fn rollback_works_under_every_strategy_whatever_the_threshold() {
 }
 
 #[test]
+fn rolling_back_a_held_change_does_not_promote_the_next_one() {
+    let mut world = of_ten(&in_place(0));
+    world.ship("game:2").run().edit(json!({"rollbackTo": {"revision": 0}})).run();
+    assert_eq!(world.ship("game:3").run().summary(), "game:1 10 ready");
+}
+
+#[test]
 fn a_paused_squad_scales_and_does_not_roll() {
     let mut world = of_ten(&canary("createFirst", 5));
     world.ship("game:2").run().edit(json!({"paused": true, "replicas": 20})).ship("game:3");

@@ -63,8 +63,25 @@ fn a_gated_server_stays_until_its_game_releases_it() {
 #[test]
 fn a_server_that_retires_unasked_is_replaced_even_while_the_squad_grows() {
     let mut world = gated(2);
-    fixtures::report(world.server("gs-001"), "empty", true);
+    world.server("gs-001").status_mut().conditions.set(Condition::new("empty", true), at(60));
     assert_eq!(world.edit(json!({"replicas": 3})).settle().names(), ["gs-002", "gs-003", "gs-004"]);
+}
+
+#[test]
+fn a_game_that_shuts_down_as_it_starts_is_a_broken_build() {
+    let mut world = World::new(json!({"replicas": 0}));
+    world.edit(json!({"replicas": 1})).settle().boot();
+    let now = at(world.now);
+    world.servers[0].status_mut().conditions.set(Condition::new("ShutdownRequested", true), now);
+    assert_eq!((world.settle().made, &*world.condition("ReplicaFailure").unwrap().reason), (1, "GameQuit"));
+}
+
+#[test]
+fn a_drained_squad_starts_no_server() {
+    let mut world = gated(2);
+    world.squad.annotate("carrier.ocgi.dev/drain", true);
+    fixtures::report(world.server("gs-001"), "empty", true);
+    assert_eq!(world.run().names(), ["gs-002"]);
 }
 
 #[test]

@@ -55,6 +55,8 @@ impl Fault {
 
 #[derive(Default)]
 pub struct Feed {
+    /// How many watches have yet to list. Until none has, a fault that seems to have cleared may only be unread.
+    pub unlisted: usize,
     /// The data last read from each ConfigMap, so that the same bad data is complained of once.
     seen: HashMap<Key, Option<BTreeMap<String, String>>>,
     /// By node, source and namespace. `None` is a malformed report, which leaves the record as it is.
@@ -132,6 +134,7 @@ impl Feed {
                 self.reports.range(from..).take_while(|((name, other, _), _)| name == node.name() && *other == source);
             let stored = record.remove(source).map(|fault| fault.judgement);
             let worst = reports.filter_map(|(_, report)| report.clone().or(stored.clone())).max_by_key(|it| it.verdict);
+            let worst = worst.or(stored.filter(|_| self.unlisted > 0));
             record.extend(
                 worst
                     .filter(|it| it.verdict != Verdict::Fine)
@@ -144,7 +147,9 @@ impl Feed {
         });
         let heard: Vec<_> = about_it.map(|((_, source), (assertion, _))| (source, assertion)).collect();
         // A fault that is over stays on record while a message about it could be read again.
-        record.retain(|source, fault| fault.holds(now) || heard.iter().any(|(heard, _)| *heard == source));
+        record.retain(|source, fault| {
+            self.unlisted > 0 || fault.holds(now) || heard.iter().any(|(heard, _)| *heard == source)
+        });
         for (source, assertion) in heard {
             if record.len() < MOST_ON_A_NODE || record.contains_key(source) {
                 record.insert(source.clone(), apply(record.get(source), assertion, now));

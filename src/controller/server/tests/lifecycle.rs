@@ -171,6 +171,16 @@ fn a_restart_ends_the_session_and_is_never_seen_ready_and_idle() {
 }
 
 #[test]
+fn a_session_that_the_new_process_has_joined_outlasts_the_restart() {
+    let mut case = Case::running(json!({}));
+    fixtures::allocate(&mut case.server);
+    case.server.claim(SessionState::Allocated, "again", None, at(52));
+    let last = json!({"terminated": {"exitCode": 1, "startedAt": at(0), "finishedAt": at(50)}});
+    case.report(json!({"status": game(&json!({"restartCount": 1, "state": {"running": {"startedAt": at(51)}}, "lastState": last}))}));
+    assert!(case.server.is_live());
+}
+
+#[test]
 fn an_update_waits_for_the_match_and_is_announced_before_the_pod_is_touched() {
     let mut case = Case::running(json!({}));
     fixtures::allocate(&mut case.server);
@@ -188,6 +198,27 @@ fn an_update_waits_for_the_match_and_is_announced_before_the_pod_is_touched() {
         game(&json!({"containerID": "second", "restartCount": 1, "state": {"running": {"startedAt": at(5)}}}));
     assert_eq!(case.report(patch), Step::Rest);
     assert!(case.server.is_ready() && case.server.conditions().is_true("UpToDate"));
+}
+
+#[test]
+fn an_update_waits_for_a_container_that_is_being_made_from_the_old_image() {
+    for (waiting, step) in [("ContainerCreating", Step::Rest), ("ImagePullBackOff", Step::UpdatePod)] {
+        let mut case = Case::applied(json!({}));
+        case.server.spec.template = serde_json::from_value(pod_template("game:2")).unwrap();
+        let status = json!({"phase": "Pending", "containerStatuses": [{"name": "server", "state": {"waiting": {"reason": waiting}}}]});
+        assert_eq!(case.report(json!({"status": status})), step);
+    }
+}
+
+#[test]
+fn a_resize_that_would_restart_the_game_at_some_later_time_is_not_made() {
+    let with = |cpu| {
+        let policy = json!([{"resourceName": "cpu", "restartPolicy": "RestartContainer"}]);
+        json!({"spec": {"containers": [{"name": "server", "image": "game:1", "resizePolicy": policy, "resources": {"limits": {"cpu": cpu}}}]}})
+    };
+    let mut case = Case::running(json!({"template": with(1)}));
+    case.server.spec.template = serde_json::from_value(with(2)).unwrap();
+    assert_eq!((case.settle(), &*case.server.trouble().unwrap().reason), (Step::Rest, "NotUpdatable"));
 }
 
 #[test]

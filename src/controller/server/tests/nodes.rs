@@ -89,6 +89,14 @@ fn a_server_that_may_have_players_survives_every_signal_but_the_autoscalers_and_
 }
 
 #[test]
+fn a_pod_that_is_pending_on_a_silent_node_says_so_and_names_the_node() {
+    let mut case = Case::applied(json!({}));
+    case.node = Some(fixtures::node(tainted("node.kubernetes.io/unreachable")));
+    case.report(json!({"status": null}));
+    assert_eq!((case.why_not_ready(), &*case.server.status().node_name), ("NodeClosed", "node-a"));
+}
+
+#[test]
 fn a_match_hears_the_reason_and_the_deadline() {
     let mut case = Case::known_idle();
     fixtures::allocate(&mut case.server);
