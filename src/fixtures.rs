@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use crate::api::{Condition, GameServer, Node, Object, Pod, Squad, session::SessionState};
 
+pub type Edit = fn(&mut GameServer);
+
 /// A time, in seconds from an arbitrary start.
 pub fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(1_800_000_000).unwrap() + SignedDuration::from_secs(seconds)

@@ -66,12 +66,11 @@ fn roots(target: &ClientConfig) -> anyhow::Result<RootCertStore> {
 }
 
 fn new_uuid() -> String {
-    let (a, b, c, d, e) = (
+    let (version, variant) = (fastrand::u16(0x4000..0x5000), fastrand::u16(0x8000..0xc000));
+    format!(
+        "{:08x}-{:04x}-{version:04x}-{variant:04x}-{:012x}",
         fastrand::u32(..),
         fastrand::u16(..),
-        fastrand::u16(..0x1000),
-        fastrand::u16(0x8000..0xc000),
-        fastrand::u64(..1 << 48),
-    );
-    format!("{a:08x}-{b:04x}-4{c:03x}-{d:04x}-{e:012x}")
+        fastrand::u64(..1 << 48)
+    )
 }

@@ -40,7 +40,7 @@ pub async fn run(servers: usize, figures: &mut Figures) {
     };
     load(servers, 32, Duration::ZERO, create).await;
     let writes = load(servers, 100, Duration::ZERO, async |number| {
-        kube.set_session(&format!("s{number}"), Some("Allocated")).await
+        kube.set_session(&format!("s{number}"), Some("Allocated")).await;
     })
     .await;
     figures.add("Floor: bare writes of a session, 100 callers, per s", writes.per_second);

@@ -120,7 +120,7 @@ impl Gauge {
             match event {
                 Event::Listed(object) | Event::Changed(object) if test(&object) => _ = passing.insert(object.key()),
                 Event::Listed(object) | Event::Changed(object) | Event::Deleted(object) => {
-                    _ = passing.remove(&object.key())
+                    _ = passing.remove(&object.key());
                 }
                 Event::ListEnded { keys, .. } => passing.retain(|key| keys.contains(key)),
             }

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 /// Only a failure takes this long.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const PATIENCE: Duration = Duration::from_mins(3);
 pub const GAME: &str = "localhost/flattop-game:1";
 
 /// Polls until there is an answer.

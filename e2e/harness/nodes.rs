@@ -174,7 +174,7 @@ impl Shared {
                 && pod.annotation(BY_HAND).is_none();
             tokio::join!(self.kubelet(&mut changes), async {
                 if has_game {
-                    self.sidecar(&pod).await
+                    self.sidecar(&pod).await;
                 }
             })
         };

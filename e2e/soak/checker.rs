@@ -63,10 +63,10 @@ pub async fn record(kube: &Kube, history: &Mutex<History>) -> Infallible {
             Event::ListEnded { keys, .. } => history.ports.retain(|_, pod| keys.contains(&kube.key(pod))),
             Event::Listed(_) => {}
             Event::Deleted(pod) => {
-                pod.host_ports().for_each(|(port, _)| drop(history.ports.remove(&(pod.node().into(), port))))
+                pod.host_ports().for_each(|(port, _)| drop(history.ports.remove(&(pod.node().into(), port))));
             }
             Event::Changed(pod) if pod.is_deleting() => {
-                _ = history.endings.entry(pod.name().into()).or_insert((Instant::now(), "its pod was deleted"))
+                _ = history.endings.entry(pod.name().into()).or_insert((Instant::now(), "its pod was deleted"));
             }
             Event::Changed(pod) => {
                 for (port, _) in pod.host_ports().filter(|_| !pod.node().is_empty()) {

@@ -102,7 +102,7 @@ async fn resolve(writer: &Writer, old: &GameServer, new: &GameServer) -> Result<
             Ok(latest) => return Ok(latest),
             Err(fault @ Fault::Invalid(_)) => return Err(fault),
             Err(fault) if failures == 0 => {
-                warn!(server = %old.key(), %fault, "cannot store an allocation; trying again")
+                warn!(server = %old.key(), %fault, "cannot store an allocation; trying again");
             }
             Err(_) => {}
         }

@@ -210,7 +210,9 @@ impl Desk {
     fn retry_waiters(&mut self, now: Timestamp) {
         let in_order: BTreeMap<_, _> =
             self.waiting.values().flatten().map(|(turn, ticket)| (*turn, ticket.clone())).collect();
-        in_order.values().for_each(|ticket| self.place(ticket, now));
+        for ticket in in_order.values() {
+            self.place(ticket, now);
+        }
     }
 
     pub fn observe(&mut self, key: &Key, server: Option<&Arc<GameServer>>, now: Timestamp) {
@@ -242,7 +244,7 @@ impl Desk {
             let Some(claim) = self.claims.get_mut(&ticket) else { continue };
             match &mut batch {
                 Some(batch) if claim.request.is_stored_in(&batch.stored) => {
-                    self.answer(&ticket, &Ok(batch.stored.clone()))
+                    self.answer(&ticket, &Ok(batch.stored.clone()));
                 }
                 _ if claim.is_abandoned() => self.answer(&ticket, &Err(Denial::NoMatch)),
                 Some(_) if staying.len() >= BATCH => {
@@ -262,7 +264,9 @@ impl Desk {
             self.lanes.insert(key.clone(), staying);
         }
         self.show(key, now);
-        displaced.iter().for_each(|ticket| self.place(ticket, now));
+        for ticket in &displaced {
+            self.place(ticket, now);
+        }
         batch
     }
 
@@ -277,7 +281,9 @@ impl Desk {
         }
         let tickets: Vec<_> = stored.into_iter().map(|(ticket, _)| ticket).collect();
         self.lanes.entry(latest.key()).and_modify(|lane| lane.retain(|ticket| !tickets.contains(ticket)));
-        tickets.iter().for_each(|ticket| self.answer(ticket, &Ok(latest.clone())));
+        for ticket in &tickets {
+            self.answer(ticket, &Ok(latest.clone()));
+        }
         true
     }
 
@@ -289,7 +295,9 @@ impl Desk {
             |claim: &mut Claim| claim.place == Place::Sent && std::mem::replace(&mut claim.was_refused, true);
         let refused: Vec<_> =
             lane.extract_if(.., |ticket| self.claims.get_mut(ticket).is_some_and(is_second_refusal)).collect();
-        refused.iter().for_each(|ticket| self.answer(ticket, &Err(Denial::Refused(cause.into()))));
+        for ticket in &refused {
+            self.answer(ticket, &Err(Denial::Refused(cause.into())));
+        }
     }
 
     fn answer(&mut self, ticket: &Ticket, outcome: &Outcome) {

@@ -28,7 +28,7 @@ const MOST_CONNECTIONS: usize = 16_384;
 const SET_UP_TIME: Duration = Duration::from_secs(20);
 
 /// A connection that has not authenticated by then is asked to close, and gives up its place.
-const STRANGERS_STAY: Duration = Duration::from_secs(60);
+const STRANGERS_STAY: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
 pub struct Front {
@@ -112,11 +112,11 @@ impl Front {
         let peer = Arc::new(Peer::new(self.tls, stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec()));
         let service = TowerToHyperService::new(tower::Layer::layer(&Extension(peer.clone()), self.routes));
         let mut server = auto::Builder::new(TokioExecutor::new());
-        server.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(120));
+        server.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_mins(2));
         server
             .http2()
             .timer(TokioTimer::new())
-            .keep_alive_interval(Duration::from_secs(60))
+            .keep_alive_interval(Duration::from_mins(1))
             .max_concurrent_streams(4096);
         let mut connection = std::pin::pin!(server.serve_connection(TokioIo::new(stream), service));
         let is_a_stranger = async {

@@ -128,7 +128,7 @@ impl Request {
             match action.capacity {
                 Some(capacity @ ..=List::MAX_CAPACITY) => list.set_capacity(capacity),
                 Some(capacity) => {
-                    skipped.push(format!("a list holds at most {} values, not {capacity}", List::MAX_CAPACITY))
+                    skipped.push(format!("a list holds at most {} values, not {capacity}", List::MAX_CAPACITY));
                 }
                 None => {}
             }

@@ -123,7 +123,9 @@ fn a_node_to_avoid_comes_last_and_a_closed_one_not_at_all() {
     let verdicts =
         [Verdict::Avoid, Verdict::Fine, Verdict::Unreachable, Verdict::Drain, Verdict::Doomed, Verdict::Dead];
     let mut bench = Bench::new(verdicts.map(|verdict| ready(&verdict.to_string(), &verdict.to_string())));
-    verdicts.into_iter().for_each(|verdict| bench.desk.judge_node(&verdict.to_string(), Some(verdict), at(0)));
+    for verdict in verdicts {
+        bench.desk.judge_node(&verdict.to_string(), Some(verdict), at(0));
+    }
     assert_eq!(bench.drain(&json!({})), ["fine", "avoid"]);
     let waiter = bench.submit(&json!({}), "id", Some(Patience { squad: None }));
     bench.desk.judge_node("drain", Some(Verdict::Fine), at(0));
@@ -217,9 +219,9 @@ fn a_seat_can_put_off_the_end_of_a_match_but_not_give_it_one() {
         (Some(10), None, Some(10)),
     ] {
         let mut server = ready("a", "n");
-        [first, joining]
-            .into_iter()
-            .for_each(|expires| server.claim(SessionState::Allocated, "id", expires.map(at), at(0)));
+        for expires in [first, joining] {
+            server.claim(SessionState::Allocated, "id", expires.map(at), at(0));
+        }
         assert_eq!(server.spec.session.unwrap().expires, ends.map(at).map(stored_time));
     }
 }

@@ -22,7 +22,7 @@ pub const REQUEST_ID: &str = "flattop-request-id";
 pub const WAIT: &str = "flattop-wait";
 pub const LIFETIME: &str = "flattop-session-lifetime";
 
-pub const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+pub const LONGEST_WAIT: Duration = Duration::from_hours(1);
 /// Of selectors, priorities, actions, and of the conditions in one selector.
 const MOST_ITEMS: usize = 256;
 const MAX_METADATA: usize = 128 * 1024;

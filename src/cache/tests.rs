@@ -57,8 +57,12 @@ fn a_nodes_load_goes_down_as_well_as_up() {
     let mut cache = cache();
     cache.apply(Event::Changed(pod("a")));
     cache.apply(Event::Changed(fixtures::node(json!({}))));
-    ["b", "c"].into_iter().for_each(|name| cache.apply(Event::Changed(pod(name))));
+    for name in ["b", "c"] {
+        cache.apply(Event::Changed(pod(name)));
+    }
     assert_eq!(cache.node_states()["node-a"].1, 3);
-    ["a", "b"].into_iter().for_each(|name| cache.apply(Event::Deleted(pod(name))));
+    for name in ["a", "b"] {
+        cache.apply(Event::Deleted(pod(name)));
+    }
     assert_eq!(cache.node_states()["node-a"].1, 1);
 }

@@ -82,7 +82,7 @@ fn run(Cli { command, log_level }: Cli) -> anyhow::Result<()> {
     let logs = tracing_subscriber::fmt().with_max_level(log_level).with_target(false);
     match &command {
         Command::Controller(_) | Command::Sidecar(sidecar::Settings { local: false, .. }) => {
-            logs.json().flatten_event(true).init()
+            logs.json().flatten_event(true).init();
         }
         Command::Sidecar(_) => logs.with_ansi(std::io::stdout().is_terminal()).init(),
         _ => logs.with_ansi(false).with_writer(std::io::stderr).init(),

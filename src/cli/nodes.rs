@@ -23,14 +23,14 @@ struct Row<'a> {
     verdict: Verdict,
     cause: String,
     #[serde(flatten)]
-    servers: Servers,
+    tally: Tally,
     accelerators: Vec<&'a str>,
     runtime: Option<String>,
     runtime_endpoint: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-struct Servers {
+struct Tally {
     servers: u32,
     live: u32,
     ready: u32,
@@ -43,7 +43,7 @@ pub async fn status(cluster: &Cluster, format: Option<Format>) -> anyhow::Result
     let (nodes, servers) =
         tokio::join!(cluster.collect::<Node>(&everywhere), cluster.collect::<GameServer>(&everywhere));
     let (nodes, servers) = (nodes.context("cannot list nodes")?, servers.context("cannot list game servers")?);
-    let mut counts: HashMap<&str, Servers> = HashMap::new();
+    let mut counts: HashMap<&str, Tally> = HashMap::new();
     for server in servers.iter().filter(|server| !server.is_stopped()) {
         let count = counts.entry(&server.status().node_name).or_default();
         count.servers += 1;
@@ -57,7 +57,7 @@ pub async fn status(cluster: &Cluster, format: Option<Format>) -> anyhow::Result
             name: node.name(),
             verdict: judgement.verdict,
             cause: judgement.cause,
-            servers: counts.get(node.name()).copied().unwrap_or_default(),
+            tally: counts.get(node.name()).copied().unwrap_or_default(),
             accelerators: node.labels().keys().filter_map(|key| key.strip_prefix(label::ACCELERATOR_PREFIX)).collect(),
             runtime: node.runtime().map(|(name, version)| format!("{name} {version}")),
             runtime_endpoint: node.annotation(annotation::RUNTIME_ENDPOINT),
@@ -68,7 +68,7 @@ pub async fn status(cluster: &Cluster, format: Option<Format>) -> anyhow::Result
     }
     let cells = |row: Row| {
         let [all, live, ready, evictable] =
-            [row.servers.servers, row.servers.live, row.servers.ready, row.servers.evictable].map(|it| it.to_string());
+            [row.tally.servers, row.tally.live, row.tally.ready, row.tally.evictable].map(|it| it.to_string());
         [
             row.name.into(),
             row.verdict.to_string(),

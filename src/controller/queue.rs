@@ -21,7 +21,7 @@ use crate::{
 
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// Deadlines are wall-clock times, so a distant one is looked at again in case the clock has been set.
-const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+const LONGEST_SLEEP: Duration = Duration::from_mins(10);
 
 pub trait Reconciler: Send + Sync + 'static {
     type Key: Clone + Debug + Eq + Hash + Send + 'static;

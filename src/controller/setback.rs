@@ -11,7 +11,12 @@ pub struct Setback {
 }
 
 impl Setback {
-    pub fn after(earlier: Option<&Self>, reason: &'static str, message: impl ToString, now: Timestamp) -> Self {
+    pub fn after(
+        earlier: Option<&Self>,
+        reason: &'static str,
+        message: impl std::fmt::Display,
+        now: Timestamp,
+    ) -> Self {
         let failures = earlier.map_or(0, |earlier| earlier.failures) + 1;
         Self { reason, message: message.to_string(), retry_at: now + delay(failures), failures }
     }

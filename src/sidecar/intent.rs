@@ -149,7 +149,9 @@ impl Intent {
                     list.set_capacity(capacity.unwrap_or(list.capacity));
                     if let Some(values) = values {
                         list.values.clear();
-                        values.iter().for_each(|value| list.add(value));
+                        for value in values {
+                            list.add(value);
+                        }
                     }
                 }
                 (Some(list), ListChange::Add(value)) => list.add(value),

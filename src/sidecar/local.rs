@@ -38,7 +38,7 @@ fn stock_server() -> Value {
 }
 
 pub fn load(file: Option<&Path>) -> anyhow::Result<GameServer> {
-    let Some(file) = file else { return pretend_to_run(stock_server()) };
+    let Some(file) = file else { return pretend_to_run(&stock_server()) };
     let documents = manifest::read(file)?;
     let mut found = documents.into_iter().filter_map(|mut document| match document["kind"].as_str()? {
         "GameServer" => Some(document),
@@ -46,11 +46,11 @@ pub fn load(file: Option<&Path>) -> anyhow::Result<GameServer> {
         _ => None,
     });
     let Some(server) = found.next() else { bail!("{}: it holds no GameServer, Squad or Fleet", file.display()) };
-    pretend_to_run(server).with_context(|| file.display().to_string())
+    pretend_to_run(&server).with_context(|| file.display().to_string())
 }
 
 /// Takes only what a game can see, so a manifest written for Agones does as well as one for Carrier.
-fn pretend_to_run(given: Value) -> anyhow::Result<GameServer> {
+fn pretend_to_run(given: &Value) -> anyhow::Result<GameServer> {
     let now = stored_time(Timestamp::now());
     let running = |r#type| json!({"type": r#type, "status": "True"});
     let mut server = json!({

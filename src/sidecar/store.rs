@@ -12,9 +12,12 @@ use crate::{
 };
 
 pub async fn run(sidecar: &Sidecar, cluster: &Cluster, key: Key) -> Infallible {
-    let watch = cluster.follow_one(key.clone(), |server| match server {
-        Some(server) => sidecar.observe(server),
-        None => warn!(server = %key, "the GameServer does not exist"),
+    let watch = cluster.follow_one(key.clone(), |server| {
+        if let Some(server) = server {
+            sidecar.observe(server);
+        } else {
+            warn!(server = %key, "the GameServer does not exist");
+        }
     });
     futures::future::join(watch, write(sidecar, cluster)).await.0
 }

@@ -29,13 +29,11 @@ where
         Ok(server) => json!({"result": server}).to_string(),
         Err(status) => json!({"error": Refusal(status).body()}).to_string(),
     });
-    Ok(match upgrade {
-        Ok(upgrade) => upgrade.read_buffer_size(1024).max_message_size(4096).on_upgrade(|socket| relay(events, socket)),
-        // One chunk for each event: Unity decodes chunks one by one, and would corrupt a character split over two.
-        Err(_) => {
-            let lines = events.map(|event| Ok::<_, Infallible>(event + "\n"));
-            ([(CONTENT_TYPE, "application/json")], Body::from_stream(lines)).into_response()
-        }
+    Ok(if let Ok(upgrade) = upgrade {
+        upgrade.read_buffer_size(1024).max_message_size(4096).on_upgrade(|socket| relay(events, socket))
+    } else {
+        let lines = events.map(|event| Ok::<_, Infallible>(event + "\n"));
+        ([(CONTENT_TYPE, "application/json")], Body::from_stream(lines)).into_response()
     })
 }
 

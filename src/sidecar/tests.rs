@@ -95,9 +95,9 @@ fn a_difference_is_added_once_to_the_latest_count() {
 #[test]
 fn a_claim_is_refused_where_it_could_not_be_kept() {
     let updating = |it: &mut GameServer| {
-        it.status_mut().conditions.set(Condition::new("UpToDate", false).because("Updating", ""), at(0))
+        it.status_mut().conditions.set(Condition::new("UpToDate", false).because("Updating", ""), at(0));
     };
-    let cases: [(SessionState, fn(&mut GameServer), Code); 3] = [
+    let cases: [(SessionState, fixtures::Edit, Code); 3] = [
         (
             SessionState::Allocated,
             |it| it.metadata.deletion_timestamp = Some(stored_time(at(0))),
@@ -158,7 +158,9 @@ fn an_illegal_label_is_refused_at_the_call() {
 #[test]
 fn a_change_that_the_api_server_refuses_is_dropped_alone() {
     let mut ledger = Ledger::new(game());
-    ["bad", "good"].into_iter().for_each(|key| drop(ledger.submit(Intent::Label(key.into(), "v".into()), at(1))));
+    for key in ["bad", "good"] {
+        drop(ledger.submit(Intent::Label(key.into(), "v".into()), at(1)));
+    }
     assert!(ledger.begin(usize::MAX) && !ledger.refuse(Status::invalid_argument("")));
     assert!(ledger.begin(1) && ledger.refuse(Status::invalid_argument("")));
     store(&mut ledger);
@@ -195,7 +197,7 @@ fn the_health_clock_starts_with_the_game() {
 
 #[test]
 fn an_agones_game_sees_the_states_that_it_knows() {
-    let cases: [(fn(&mut GameServer), &str); 6] = [
+    let cases: [(fixtures::Edit, &str); 6] = [
         (|_| {}, "Scheduled"),
         (|it| fixtures::report(it, "GameReady", true), "Ready"),
         (fixtures::allocate, "Allocated"),

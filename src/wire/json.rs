@@ -18,7 +18,7 @@ fn descriptor<M: Name>() -> Result<MessageDescriptor, Status> {
         .ok_or_else(|| Status::internal("no descriptor"))
 }
 
-fn internal(error: impl ToString) -> Status {
+fn internal(error: impl std::fmt::Display) -> Status {
     Status::internal(error.to_string())
 }
 

@@ -86,7 +86,9 @@ impl Fleets {
     async fn prepare(&self, squad: &Squad, plan: &mut Plan, memory: &mut plan::Memory) -> Result<bool, Fault> {
         if let Some((amended, notice)) = plan.amendment.take() {
             self.writer.write::<Squad>(self.writer.cluster.save(squad, &amended)).await?;
-            notice.into_iter().for_each(|notice| self.events.raise(squad, notice));
+            if let Some(notice) = notice {
+                self.events.raise(squad, notice);
+            }
         } else if let Some(set) = plan.new_set.take() {
             let message = format!("revision {} is {}", set.revision(), set.name());
             memory.setback = match self.create_set(squad, &set).await {

@@ -210,7 +210,7 @@ impl Nodes {
                 self.writer.cache().nodes.iter().filter(lacks_one).map(|node| node.name().to_owned()).collect();
             self.shared.lock().endpoints.clear();
             stream::iter(names).for_each_concurrent(16, ask).await;
-            tokio::time::sleep(Duration::from_secs(60)).await;
+            tokio::time::sleep(Duration::from_mins(1)).await;
         }
     }
 }

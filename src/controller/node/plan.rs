@@ -54,7 +54,7 @@ pub fn plan(
                     *fault = Judgement::new(
                         Verdict::Avoid,
                         format!("{}, but faults drain too many nodes already", fault.cause),
-                    )
+                    );
                 }
             }
         }

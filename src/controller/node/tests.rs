@@ -165,7 +165,7 @@ fn a_malformed_report_warns_once_changes_nothing_and_does_not_hide_its_repair() 
     farm.read(&node_report("n0", "SeparateFault"));
     farm.pass();
     let tampered = node_report("n0", "SeparateFault").edited(|map| {
-        map.data.iter_mut().flatten().for_each(|(_, text)| *text = text.replace("Separate", "NotHandle"))
+        map.data.iter_mut().flatten().for_each(|(_, text)| *text = text.replace("Separate", "NotHandle"));
     });
     assert_eq!(
         [farm.read(&tampered), farm.read(&tampered)],
@@ -265,7 +265,9 @@ fn faults_drain_only_a_share_of_the_nodes_and_those_that_began_keep_their_place(
     let mut farm = Farm::new(&vec![json!({}); 4], &["--fault-drain-percent=25"]);
     farm.read(&node_report("n2", "PreSeparateFault"));
     farm.pass();
-    ["n0", "n1"].into_iter().for_each(|node| drop(farm.read(&node_report(node, "SeparateFault"))));
+    for node in ["n0", "n1"] {
+        drop(farm.read(&node_report(node, "SeparateFault")));
+    }
     assert_eq!(farm.verdicts(), "avoid avoid drain fine");
     farm.read(&node_report("n2", "NotHandleFault"));
     assert_eq!(farm.verdicts(), "doomed avoid fine fine");

@@ -150,10 +150,10 @@ impl Servers {
                 writer.write::<Pod>(cluster.patch::<Pod>(&pod.key(), None, &expire)).await?;
             }
             (Step::ProtectPod, Some(pod)) => {
-                writer.write::<Pod>(cluster.patch::<Pod>(&pod.key(), None, &protection::protect(server, pod))).await?
+                writer.write::<Pod>(cluster.patch::<Pod>(&pod.key(), None, &protection::protect(server, pod))).await?;
             }
             (Step::UnprotectPod, Some(pod)) => {
-                writer.write::<Pod>(cluster.patch::<Pod>(&pod.key(), None, &protection::lift(pod))).await?
+                writer.write::<Pod>(cluster.patch::<Pod>(&pod.key(), None, &protection::lift(pod))).await?;
             }
             (Step::DeletePod, Some(pod)) => writer.write::<Pod>(cluster.delete(pod)).await?,
             (Step::Rest | Step::RestUntil(_), _) | (_, None) => {}
@@ -196,7 +196,7 @@ impl Servers {
         if let Some(resources) = patches.resources {
             match send(Some("resize"), resources).await {
                 Err(Fault::NotFound(_)) => {
-                    warn!(server = %server.key(), "this cluster cannot resize pods; updating images only")
+                    warn!(server = %server.key(), "this cluster cannot resize pods; updating images only");
                 }
                 resized => resized.map_err(failure)?,
             }

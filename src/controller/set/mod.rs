@@ -87,7 +87,9 @@ pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions
     let &Observed { set, census, .. } = observed;
     let mut actions = Actions::default();
     let setback = memory.setback.as_ref().filter(|setback| setback.holds(now));
-    setback.into_iter().for_each(|setback| actions.wake_by(setback.retry_at));
+    if let Some(setback) = setback {
+        actions.wake_by(setback.retry_at);
+    }
     // A full quota stops creations alone: deleting is what makes room.
     if setback.is_some_and(|setback| setback.reason != reason::FAILED_CREATE) {
         return actions;

@@ -197,9 +197,9 @@ impl Store {
         body["metadata"].as_object_mut().unwrap().retain(|key, _| key != "managedFields" && key != "resourceVersion");
         let status = body.as_object_mut().unwrap().remove("status").unwrap_or(json!({}));
         if path.len() > 2 {
-            json_patch::merge(&mut object["status"], &status)
+            json_patch::merge(&mut object["status"], &status);
         } else {
-            json_patch::merge(&mut object, &body)
+            json_patch::merge(&mut object, &body);
         }
         Ok(self.update(kind, object))
     }
@@ -219,7 +219,7 @@ impl Store {
         let missed = self.history.iter().filter(|(version, of_kind, _)| *version > after && of_kind == kind);
         missed.for_each(|(_, _, line)| drop(sender.send((Instant::now(), line.clone()))));
         self.watchers.push((kind.into(), sender));
-        let ends = Instant::now() + Duration::from_secs(60);
+        let ends = Instant::now() + Duration::from_mins(1);
         Body::from_stream(futures::stream::unfold(events, move |mut events| async move {
             let (due, line) = tokio::time::timeout_at(ends, events.recv()).await.ok()??;
             sleep_until(due).await;

@@ -5,7 +5,7 @@
 mod api;
 mod referee;
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::Range, sync::Arc, time::Duration};
 
 use clap::Parser;
 use serde_json::{Value, json};
@@ -126,7 +126,7 @@ impl World {
         let (api, leader, id) = (self.api.clone(), self.allocator.subscribe(), format!("match-{}", self.serial));
         let (wait, patience) = (
             Duration::from_secs(fastrand::u64(..3)),
-            if chance(15) { up_to(Duration::from_secs(1)) } else { Duration::from_secs(60) },
+            if chance(15) { up_to(Duration::from_secs(1)) } else { Duration::from_mins(1) },
         );
         let call = async move {
             loop {
@@ -279,11 +279,11 @@ impl World {
         }
         while self.callers.join_next().await.transpose().unwrap().is_some() {}
         self.rest().await?;
-        let mut holders = BTreeMap::new();
+        let mut holders = BTreeSet::new();
         while let Some(server) = self.pick("gameservers", |server| server["spec"]["session"].is_object()) {
             let ids =
                 self.api.store.lock().get("gameservers", &server).unwrap()["spec"]["session"]["requestIds"].to_string();
-            if holders.insert(ids.clone(), ()).is_some() {
+            if !holders.insert(ids.clone()) {
                 return Err(format!("{ids} holds two servers"));
             }
             self.end_match(&server);

@@ -41,10 +41,10 @@ impl Revision {
 
 /// The position of the set that the Squad's template belongs in, among sets in the order of their revisions.
 pub fn find_current(squad: &Squad, sets: &[Revision]) -> Option<usize> {
-    let usable = sets.iter().enumerate().filter(|(_, it)| !it.set.is_deleting());
+    let mut usable = sets.iter().enumerate().filter(|(_, it)| !it.set.is_deleting());
     let hash = squad.spec.template.hash();
     let found = if squad.spec.strategy.r#type == StrategyType::InplaceUpdate {
-        usable.last()
+        usable.next_back()
     } else {
         usable
             .filter(|(_, it)| it.set.spec.template.hash() == hash)

@@ -59,8 +59,8 @@ pub fn status(observed: &Observed, now: Timestamp) -> SquadStatus {
     for condition in [available(observed), progressing, rolled_out, drained(observed)] {
         status.conditions.set(condition, now);
     }
-    let from_sets = current.into_iter().chain(sets.iter().rev().filter(|it| it.set.spec.replicas > 0));
-    let failure = observed.refusal.clone().or_else(|| from_sets.filter_map(|it| it.failure.clone()).next());
+    let mut from_sets = current.into_iter().chain(sets.iter().rev().filter(|it| it.set.spec.replicas > 0));
+    let failure = observed.refusal.clone().or_else(|| from_sets.find_map(|it| it.failure.clone()));
     status.conditions.set_or_remove(REPLICA_FAILURE, failure, now);
     status
 }

@@ -38,7 +38,7 @@ pub async fn run(sidecar: &Sidecar, cluster: &Cluster) -> Infallible {
         let current = Some((process, name));
         let has_changed = sidecar.until(|ledger| (subject(ledger.stored()) != current).then_some(()));
         let poll = async {
-            let hooks = Hooks { sidecar, hooks: load(cluster, &config).await, server: &server };
+            let hooks = Hooks { sidecar, all: load(cluster, &config).await, server: &server };
             join(hooks.call_all(HookType::Readiness, &[]), hooks.follow_constraints()).await
         };
         tokio::select! {
@@ -63,7 +63,7 @@ async fn load(cluster: &Cluster, key: &Key) -> Vec<Hook> {
 struct Hooks<'a> {
     sidecar: &'a Sidecar,
     server: &'a GameServer,
-    hooks: Vec<Hook>,
+    all: Vec<Hook>,
 }
 
 impl Hooks<'_> {
@@ -93,7 +93,7 @@ impl Hooks<'_> {
     }
 
     fn of(&self, r#type: HookType) -> impl Iterator<Item = &Hook> {
-        self.hooks.iter().filter(move |hook| hook.r#type == r#type)
+        self.all.iter().filter(move |hook| hook.r#type == r#type)
     }
 
     async fn call_all(&self, r#type: HookType, constraints: &[Constraint]) {

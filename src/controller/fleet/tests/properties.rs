@@ -69,11 +69,11 @@ impl World {
             Happening::Ship(image) => _ = self.ship(image),
             Happening::Edit(edit) => _ = self.edit(edit),
             Happening::Allocate(index) => {
-                self.pick(index, GameServer::is_available).into_iter().for_each(fixtures::allocate)
+                self.pick(index, GameServer::is_available).into_iter().for_each(fixtures::allocate);
             }
             Happening::EndMatch(index) => self.pick(index, GameServer::is_live).into_iter().for_each(release),
             Happening::Crash(index) => {
-                self.pick(index, |server| !server.is_stopped()).into_iter().for_each(|it| crash(it, now))
+                self.pick(index, |server| !server.is_stopped()).into_iter().for_each(|it| crash(it, now));
             }
             Happening::Advance(index) if !self.servers.is_empty() => self.advance(index.index(self.servers.len())),
             Happening::Advance(_) => {}

@@ -87,7 +87,7 @@ impl Feed {
             .map(|text| public::parse(text, &settings.fault_senders, &settings.fault_code))
         {
             Some(Ok((assertions, dropped))) => {
-                complaints.extend(dropped.into_iter().chain(self.hear(assertions, &map.key())))
+                complaints.extend(dropped.into_iter().chain(self.hear(assertions, &map.key())));
             }
             Some(Err(cause)) => complaints.push(format!("PublicFault: {cause}")),
             None => {}

@@ -106,7 +106,7 @@ fn a_pod_that_was_unschedulable_keeps_the_match_that_it_gets_later() {
 #[test]
 fn a_constraint_ends_only_an_idle_server() {
     let effective = json!([{"type": "NotInService", "effective": true}]);
-    let cases: [(Value, fn(&mut GameServer), State); 5] = [
+    let cases: [(Value, fixtures::Edit, State); 5] = [
         (json!({"constraints": effective}), |_| {}, State::Exited),
         (json!({"constraints": [{"type": "NotInService"}]}), |_| {}, State::Running),
         (json!({"constraints": effective}), fixtures::allocate, State::Running),
