@@ -112,6 +112,12 @@ pub struct Outgoing {
     pub image: String,
 }
 
+impl Waiting {
+    pub fn is_routine(&self) -> bool {
+        ["", "ContainerCreating", "PodInitializing"].contains(&self.reason.as_str())
+    }
+}
+
 impl Pod {
     pub fn condition(&self, r#type: &str) -> Option<&PodCondition> {
         self.status.conditions.iter().find(|condition| condition.r#type == r#type)
@@ -121,18 +127,14 @@ impl Pod {
         self.status.container_statuses.iter().find(|container| container.name == name)
     }
 
+    /// One that the kubelet has failed to make, such as for want of its image.
+    pub fn has_a_stuck_container(&self) -> bool {
+        let all = self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
+        all.filter_map(|container| container.state.waiting.as_ref()).any(|waiting| !waiting.is_routine())
+    }
+
     pub fn is_creating_containers(&self) -> bool {
-        let is_on_its_way = |status: &ContainerStatus| {
-            status
-                .state
-                .waiting
-                .as_ref()
-                .is_some_and(|it| it.reason == "ContainerCreating" || it.reason == "PodInitializing")
-        };
-        let statuses = &self.status.container_statuses;
-        !self.spec.node_name.is_empty()
-            && self.status.phase == Phase::Pending
-            && (statuses.is_empty() || statuses.iter().any(is_on_its_way))
+        !self.spec.node_name.is_empty() && self.status.phase == Phase::Pending && !self.has_a_stuck_container()
     }
 
     pub fn has_ended(&self) -> bool {

@@ -68,7 +68,7 @@ impl Writer {
         if old == new { Ok(old.clone()) } else { self.write_and_keep(self.cluster.save_status(old, new)).await }
     }
 
-    async fn write_and_keep<K: Cached>(&self, request: impl Future<Output = Result<K, Fault>>) -> Result<K, Fault> {
+    pub async fn write_and_keep<K: Cached>(&self, request: impl Future<Output = Result<K, Fault>>) -> Result<K, Fault> {
         let written = self.send(Lane::Background, request).await?;
         self.cache().record(written.clone());
         Ok(written)

@@ -183,24 +183,25 @@ impl Servers {
     }
 
     async fn update_pod(&self, server: &GameServer, pod: &Pod) -> Result<(), Failure> {
-        let patches = update::patches(server, pod).map_err(setback(reason::NOT_UPDATABLE))?;
+        let patches = |pod| update::patches(server, pod).map_err(setback(reason::NOT_UPDATABLE));
         let send = async |subresource, patch| {
             let (key, patch) = (pod.key(), Patch::Strategic(patch));
-            self.writer.write::<Pod>(self.writer.cluster.patch::<Pod>(&key, subresource, &patch)).await
+            self.writer.write_and_keep(self.writer.cluster.patch::<Pod>(&key, subresource, &patch)).await
         };
         let failure = |fault| match fault {
             Fault::Invalid(message) => Failure::Setback(reason::NOT_UPDATABLE, message),
             Fault::Forbidden(message) => Failure::Setback(update::HELD_UP, message),
             fault => Failure::Fault(fault),
         };
-        if let Some(resources) = patches.resources {
+        let mut resized = None;
+        if let Some(resources) = patches(pod)?.resources {
             match send(Some("resize"), resources).await {
                 Err(Fault::NotFound(_)) => {
-                    warn!(server = %server.key(), "this cluster cannot resize pods; updating images only");
+                    warn!(server = %server.key(), "this cluster cannot resize pods; updating images only")
                 }
-                resized => resized.map_err(failure)?,
+                outcome => resized = Some(outcome.map_err(failure)?),
             }
         }
-        send(None, patches.images).await.map_err(failure)
+        send(None, patches(resized.as_ref().unwrap_or(pod))?.images).await.map(drop).map_err(failure)
     }
 }

@@ -180,7 +180,7 @@ fn problem(server: &GameServer, pod: &Pod) -> Option<Condition> {
     pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses).find_map(|container| {
         let waiting = container.state.waiting.as_ref()?;
         let message = match &server.status().last_exit {
-            _ if ["", "ContainerCreating", "PodInitializing"].contains(&waiting.reason.as_str()) => return None,
+            _ if waiting.is_routine() => return None,
             Some(exit) if waiting.reason == "CrashLoopBackOff" && container.name == server.game_container() => {
                 exit.to_string()
             }

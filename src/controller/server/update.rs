@@ -32,8 +32,11 @@ impl Update {
         let outline = server.spec.template.outline();
         let is_current = pod.annotation(annotation::POD_DIGEST) == Some(&outline.digest)
             && pod.label(label::TEMPLATE_HASH) == Some(pod::template_hash(server));
-        if is_current {
-            if pod.outgoing().is_empty() { Self::Done } else { Self::Restarting }
+        // One update at a time, or the first one's new container would pass for the second's.
+        if !pod.outgoing().is_empty() && (is_current || !pod.has_a_stuck_container()) {
+            Self::Restarting
+        } else if is_current {
+            Self::Done
         } else if pod.annotation(annotation::POD_SHAPE) != Some(&outline.shape) {
             Self::Impossible(ONLY_IN_PLACE.into())
         } else if let Some(refusal) =
@@ -71,6 +74,7 @@ pub const ONLY_IN_PLACE: &str =
 pub struct Patches {
     /// For the `resize` subresource. It goes first: if it is refused, nothing has changed.
     pub resources: Option<Value>,
+    /// It names the containers that it replaces, so it holds only for the version of the pod that it was made from.
     pub images: Value,
 }
 
@@ -93,7 +97,7 @@ pub fn patches(server: &GameServer, pod: &Pod) -> Result<Patches, String> {
         resources: (!resources.is_empty())
             .then(|| json!({"metadata": {"uid": pod.id()}, "spec": {"containers": resources}})),
         images: json!({
-            "metadata": {"uid": pod.id(), "labels": metadata.labels, "annotations": metadata.annotations},
+            "metadata": {"resourceVersion": pod.metadata.resource_version, "labels": metadata.labels, "annotations": metadata.annotations},
             "spec": {"containers": images},
         }),
     })

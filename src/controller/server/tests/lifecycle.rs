@@ -194,6 +194,10 @@ fn an_update_waits_for_the_match_and_is_announced_before_the_pod_is_touched() {
     let mut patch = update::patches(&case.server, case.pod.as_ref().unwrap()).unwrap().images;
     case.report(patch.clone());
     assert!(!case.server.is_ready(), "the old container still runs");
+    let second =
+        std::mem::replace(&mut case.server.spec.template, serde_json::from_value(pod_template("game:3")).unwrap());
+    assert_eq!((case.settle(), case.server.is_ready()), (Step::Rest, false), "the next update waits for this one");
+    case.server.spec.template = second;
     patch["status"] =
         game(&json!({"containerID": "second", "restartCount": 1, "state": {"running": {"startedAt": at(5)}}}));
     assert_eq!(case.report(patch), Step::Rest);
