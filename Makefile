@@ -8,7 +8,8 @@ IMAGES := target/image$(if $(filter release,$(PROFILE)),,-$(PROFILE))
 TAG := $(shell sed -n 's/^ *image: //p' manifests/controller.yaml)
 SCRIPTS := .ci/run scripts/* e2e/cluster e2e/clusters/*
 # Only the final link differs from a usual build, so the dependencies are shared.
-STATIC := -- -C target-feature=+crt-static
+# A fixed address spares each sidecar its own copy of the relocated tables, which would be a third of its memory.
+STATIC := -- -C target-feature=+crt-static -C relocation-model=static
 STOCK := --manifest-path e2e/stock/rust/Cargo.toml --target-dir target/stock
 with = tools=$$(scripts/tools $(1)) && PATH="$$tools:$$PATH"
 

@@ -13,6 +13,7 @@ mod control_plane {
     mod servers;
     mod sidecar;
     mod squads;
+    mod stored;
 }
 
 /// Against real kubelets, with Flattop installed from its image.

@@ -77,7 +77,7 @@ async fn bad_manifests_are_refused_with_the_field_named() {
 }
 
 /// Whether all of `given` is in `stored`. A null stands for nothing.
-fn is_kept(given: &Value, stored: &Value) -> bool {
+pub fn is_kept(given: &Value, stored: &Value) -> bool {
     match given {
         Value::Null => true,
         Value::Object(fields) => fields.iter().all(|(key, field)| is_kept(field, &stored[key])),

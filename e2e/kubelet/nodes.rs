@@ -79,7 +79,7 @@ async fn a_dead_kubelets_idle_servers_leave_the_pool_and_its_match_goes_on() {
 
     kubelet("start").await;
     assert!(player.plays_during(kube.ready(live.name())).await.is_live());
-    kube.run("delete squad/arena --cascade foreground").await;
+    kube.run("delete squad/arena --cascade=foreground").await;
     kube.within("").when(&node, "to be back", |node: &Node| node.spec.taints.is_empty()).await;
 }
 
