@@ -29,10 +29,12 @@ async fn stored_objects_open_whole_and_keep_their_hashes() {
                 _ => reopened::<WebhookConfiguration>(&stored),
             };
             assert!(is_kept(&stored, &opened), "{stored}\nopened as\n{opened}");
-            if let Ok(set) = serde_json::from_value::<GameServerSet>(stored.clone()) {
+            if kind == "GameServerSet" {
+                let set: GameServerSet = serde_json::from_value(stored.clone()).unwrap();
                 assert_eq!(set.label(label::TEMPLATE_HASH), Some(&*set.spec.template.hash()), "{name} would roll");
             }
-            if let Ok(server) = serde_json::from_value::<GameServer>(stored.clone()) {
+            if kind == "GameServer" {
+                let server: GameServer = serde_json::from_value(stored.clone()).unwrap();
                 assert!(
                     server.is_in_a_set()
                         || server.annotation("test/pod-digest") == Some(&server.spec.template.outline().digest),
