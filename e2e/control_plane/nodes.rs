@@ -65,6 +65,9 @@ async fn only_a_surplus_node_of_known_idle_servers_can_be_removed() {
         removable(kube).await.iter().all(|(node, it)| *it == expected(node)).then_some(())
     })
     .await;
+    let is_settled =
+        |it: &GameServer| !it.is_in_a_set() || it.status().node_name == busy || it.unprotected_mark().is_some();
+    kube.servers_when("every mark", |servers| servers.iter().all(is_settled)).await;
     let before = plane.writes().await;
     for _ in 0..7 {
         let name = caller.grpc(&from_squad("arena"), &[]).await.unwrap().game_server_name;

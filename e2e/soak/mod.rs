@@ -118,14 +118,14 @@ impl Play<'_> {
         }
     }
 
-    /// One Squad after another gets a new build, and one node after another is cordoned. Returns how many builds.
-    async fn operator(&self) -> usize {
+    /// Gives one Squad build after build, each while another node is cordoned. Returns how many.
+    async fn operator(&self, index: usize) -> usize {
         let mut builds = 0;
         while self.goes_on() {
             builds += 1;
             let (squad, node) = (
-                self.kube.key(&SQUADS[builds % 4].to_lowercase()),
-                Key::new("", &format!("node-{}", builds % self.size.nodes)),
+                self.kube.key(&SQUADS[index].to_lowercase()),
+                Key::new("", &format!("node-{}", (builds * 4 + index) % self.size.nodes)),
             );
             patch::<Squad>(
                 self.kube,
@@ -245,7 +245,7 @@ async fn the_promises_hold_while_everything_fails() {
             play.supervise(&plane, &proxy, &mut controllers).await;
             struck
         };
-        tokio::join!(callers, play.operator(), saboteur)
+        tokio::join!(callers, join_all((0..4).map(|index| play.operator(index))), saboteur)
     };
     let (logs, builds, struck) = tokio::select! {
         outcome = timeout(size.time_limit, everything) => outcome.expect("the soak ran out of time"),
@@ -265,7 +265,7 @@ async fn the_promises_hold_while_everything_fails() {
     assert_eq!(kube.run("get gss,gs,pods -o name").await, "", "orphans or stuck finalizers");
     let (matches, replaced, seconds) = (matches.len(), history.lock().servers, began.elapsed().as_secs());
     println!(
-        "{} servers, {matches} matches, {builds} rollouts and drains, {replaced} servers replaced, {seconds} s; faults: {struck:?}",
+        "{} servers, {matches} matches, {builds:?} rollouts and drains, {replaced} servers replaced, {seconds} s; faults: {struck:?}",
         size.servers * 4
     );
 }

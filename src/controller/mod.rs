@@ -50,7 +50,7 @@ pub struct Settings {
     /// The pool of host ports for Dynamic and Passthrough ports
     #[arg(long, env = "FLATTOP_PORTS", value_name = "FIRST-LAST", default_value = "10000-20000")]
     ports: PortRange,
-    /// The image of the SDK sidecar [default: the image of this pod]
+    /// The image of the SDK sidecar [default: the image of this pod, or outside one that of `make image`]
     #[arg(long, env = "FLATTOP_SIDECAR_IMAGE", value_name = "IMAGE")]
     sidecar_image: Option<String>,
     /// The namespace of the Lease and of the allocator's Secrets
@@ -207,7 +207,9 @@ async fn sidecar_image(settings: &Settings, cluster: &Cluster) -> anyhow::Result
     if let Some(image) = &settings.sidecar_image {
         return Ok(image.clone());
     }
-    let name = settings.pod_name.as_deref().context("outside a pod, give --sidecar-image")?;
+    let Some(name) = &settings.pod_name else {
+        return Ok(concat!("localhost/flattop:", env!("CARGO_PKG_VERSION")).into());
+    };
     let pod = cluster.get::<core::Pod>(&Key::new(&settings.namespace, name)).await.context("cannot read this pod")?;
     let containers = pod.and_then(|pod| pod.spec).map(|spec| spec.containers).unwrap_or_default();
     let own = containers.into_iter().find(|container| container.name == "flattop");

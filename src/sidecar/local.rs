@@ -40,12 +40,15 @@ fn stock_server() -> Value {
 pub fn load(file: Option<&Path>) -> anyhow::Result<GameServer> {
     let Some(file) = file else { return pretend_to_run(&stock_server()) };
     let documents = manifest::read(file)?;
+    let kinds: Value = documents.iter().take(10).map(|document| document["kind"].clone()).collect();
     let mut found = documents.into_iter().filter_map(|mut document| match document["kind"].as_str()? {
         "GameServer" => Some(document),
         "Squad" | "GameServerSet" | "Fleet" => document.pointer_mut("/spec/template").map(Value::take),
         _ => None,
     });
-    let Some(server) = found.next() else { bail!("{}: it holds no GameServer, Squad or Fleet", file.display()) };
+    let Some(server) = found.next() else {
+        bail!("{}: it holds no GameServer, Squad or Fleet with a template; its kinds are {kinds}", file.display())
+    };
     pretend_to_run(&server).with_context(|| file.display().to_string())
 }
 
