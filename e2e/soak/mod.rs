@@ -30,7 +30,7 @@ use crate::harness::{
     plane::{Controller, Plane},
     pod_template,
     process::{command, output},
-    squad, until,
+    squad,
 };
 
 struct Size {
@@ -61,6 +61,12 @@ async fn persist<T>(mut request: impl AsyncFnMut() -> Result<T, Fault>) -> Resul
 async fn patch<K: Object>(kube: &Kube, key: &Key, patch: Value) {
     let patch = Patch::Merge(patch);
     persist(async || kube.cluster.patch::<K>(key, None, &patch).await).await.unwrap();
+}
+
+fn is_rolled_out(squad: Squad) -> bool {
+    squad
+        .status
+        .is_some_and(|it| it.observed_generation == squad.metadata.generation && it.conditions.is_true("RolledOut"))
 }
 
 struct Play<'a> {
@@ -134,13 +140,10 @@ impl Play<'_> {
             )
             .await;
             patch::<Node>(self.kube, &node, json!({"spec": {"unschedulable": true}})).await;
-            until("a rollout", async || {
-                let squad = self.kube.cluster.get::<Squad>(&squad).await.ok()??;
-                squad.status.filter(|it| {
-                    it.observed_generation == squad.metadata.generation && it.conditions.is_true("RolledOut")
-                })
-            })
-            .await;
+            // The soak's own time limit bounds this: a saturated control plane takes minutes over a rollout.
+            while !self.kube.cluster.get(&squad).await.ok().flatten().is_some_and(is_rolled_out) {
+                sleep(Duration::from_millis(250)).await;
+            }
             patch::<Node>(self.kube, &node, json!({"spec": {"unschedulable": null}})).await;
         }
         builds

@@ -197,7 +197,7 @@ impl Servers {
         if let Some(resources) = patches(pod)?.resources {
             match send(Some("resize"), resources).await {
                 Err(Fault::NotFound(_)) => {
-                    warn!(server = %server.key(), "this cluster cannot resize pods; updating images only")
+                    warn!(server = %server.key(), "this cluster cannot resize pods; updating images only");
                 }
                 outcome => resized = Some(outcome.map_err(failure)?),
             }

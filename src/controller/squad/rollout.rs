@@ -83,6 +83,12 @@ impl Rollout<'_> {
         left.max(floor.min(self.replicas))
     }
 
+    /// A busy Squad always has servers starting, for the matches that begin and end. So each match on the new revision
+    /// excuses one server that is not up yet, or a rollout under load would never finish.
+    fn has_reached(&self, target: u32, up: u32) -> bool {
+        up + self.current.census.count(|it| it.is_updated() && it.has_session()) >= target
+    }
+
     fn old_sessions(&self) -> u32 {
         self.old.iter().map(|old| old.census.sessions()).sum()
     }
@@ -131,7 +137,7 @@ impl Rollout<'_> {
     fn create_first(&mut self, old_share: u32, target: u32) {
         let up = self.current.census.count(Member::is_up);
         let old_size: u32 = self.old.iter().map(|old| old.census.size()).sum();
-        let old_total = if up >= target && (self.is_proven() || target == 0) {
+        let old_total = if self.has_reached(target, up) && (self.is_proven() || target == 0) {
             old_share
         } else if self.current.failure.is_some() && !self.current.is_promoted() {
             self.replicas.saturating_sub(up).max(old_share)
@@ -191,7 +197,7 @@ impl Rollout<'_> {
         let outdated = current.count(|it| !it.is_current && !is_told(it))
             + self.old.iter().map(|old| old.census.count(|it| !is_told(it))).sum::<u32>();
         match self.settles_at() {
-            _ if arrived < target => Progress::Moving,
+            _ if !self.has_reached(target, arrived) => Progress::Moving,
             Some(time) if target > 0 && time > self.now => Progress::Settling(time),
             None if target > 0 => Progress::Moving,
             _ if !self.is_unthrottled() => Progress::AtThreshold,

@@ -52,6 +52,20 @@ fn a_stale_replica_count_does_not_collapse_the_pool_during_a_rollout() {
 }
 
 #[test]
+fn a_rollout_finishes_though_some_server_is_always_starting() {
+    for strategy in [json!({}), json!({"type": "CanaryUpdate", "canaryUpdate": {"threshold": "100%"}})] {
+        let mut world = scaled(&json!({"buffer": 4}));
+        world.edit(json!({"strategy": strategy})).ship("game:2");
+        for _ in 0..6 {
+            fixtures::allocate(world.settle().boot().servers.iter_mut().rfind(|it| it.is_available()).unwrap());
+            world.now += 10;
+        }
+        assert_eq!(world.settle().summary(), "game:2 6 busy 3 ready 1 starting", "{strategy}");
+        assert!(world.holds("RolledOut"), "{strategy}");
+    }
+}
+
+#[test]
 fn the_end_of_a_match_starts_no_replacement() {
     let mut world = scaled(&json!({"buffer": 2, "scaleDownDelaySeconds": 60}));
     world.allocate(1).run().servers.remove(0);
