@@ -42,7 +42,10 @@ async fn play() -> Outcome {
     sdk.set_annotation("motd", "good luck").await?;
     assert!(sdk.set_label("map", "not legal").await.is_err());
     let metadata = sdk.get_gameserver().await?.object_meta.unwrap();
-    assert_eq!([&metadata.labels["agones.dev/sdk-map"], &metadata.annotations["agones.dev/sdk-motd"]], ["dust", "good luck"]);
+    assert_eq!(
+        [&metadata.labels["agones.dev/sdk-map"], &metadata.annotations["agones.dev/sdk-motd"]],
+        ["dust", "good luck"]
+    );
     assert!(metadata.annotations.contains_key("agones.dev/last-allocated"));
 
     let mut beta = sdk.beta().clone();
@@ -69,9 +72,14 @@ async fn play() -> Outcome {
 }
 
 async fn allocate(port: &str, pem: &[Vec<u8>]) -> Outcome {
-    let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&pem[0])).identity(Identity::from_pem(&pem[1], &pem[2]));
+    let tls = ClientTlsConfig::new()
+        .ca_certificate(Certificate::from_pem(&pem[0]))
+        .identity(Identity::from_pem(&pem[1], &pem[2]));
     let channel = Channel::from_shared(format!("https://localhost:{port}"))?.tls_config(tls)?.connect().await?;
-    let selector = allocation::GameServerSelector { match_labels: [("agones.dev/fleet".into(), "arena".into())].into(), ..Default::default() };
+    let selector = allocation::GameServerSelector {
+        match_labels: [("agones.dev/fleet".into(), "arena".into())].into(),
+        ..Default::default()
+    };
     let action = allocation::ListAction { add_values: vec!["ada".into()], ..Default::default() };
     let mut request = tonic::Request::new(allocation::AllocationRequest {
         namespace: "games".into(),
@@ -80,7 +88,13 @@ async fn allocate(port: &str, pem: &[Vec<u8>]) -> Outcome {
         ..Default::default()
     });
     request.metadata_mut().insert("flattop-wait", "60s".parse()?);
-    let reply = allocation::allocation_service_client::AllocationServiceClient::new(channel).allocate(request).await?.into_inner();
-    println!("{} {}:{} {:?}", reply.game_server_name, reply.address, reply.ports[0].port, reply.lists["players"].values);
+    let reply = allocation::allocation_service_client::AllocationServiceClient::new(channel)
+        .allocate(request)
+        .await?
+        .into_inner();
+    println!(
+        "{} {}:{} {:?}",
+        reply.game_server_name, reply.address, reply.ports[0].port, reply.lists["players"].values
+    );
     Ok(())
 }
