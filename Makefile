@@ -60,7 +60,7 @@ crds:
 
 lint: stock-clients
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- --deny warnings
+	cargo clippy --locked --all-targets --test upgrade -- --deny warnings
 	cargo fmt --check --manifest-path e2e/stock/rust/Cargo.toml
 	cargo clippy --locked $(STOCK) -- --deny warnings
 	npm run --silent --prefix e2e/stock/node lint
