@@ -117,6 +117,8 @@ impl Gauge {
         let ((sender, count), cluster, mut passing) =
             (watch::channel(usize::MAX), kube.cluster.clone(), HashSet::new());
         let deliver = move |event: Event<K>| {
+            // Halfway through a list, the count passes through numbers that were never true.
+            let is_whole = !matches!(event, Event::Listed(_));
             match event {
                 Event::Listed(object) | Event::Changed(object) if test(&object) => _ = passing.insert(object.key()),
                 Event::Listed(object) | Event::Changed(object) | Event::Deleted(object) => {
@@ -124,7 +126,9 @@ impl Gauge {
                 }
                 Event::ListEnded { keys, .. } => passing.retain(|key| keys.contains(key)),
             }
-            sender.send_replace(passing.len());
+            if is_whole {
+                sender.send_replace(passing.len());
+            }
         };
         Self {
             count,
