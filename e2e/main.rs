@@ -8,7 +8,12 @@ mod control_plane {
     mod admission;
     mod allocator;
     mod autoscale;
+    mod cli;
+    mod cost;
     mod failover;
+    mod files;
+    mod helm;
+    mod metrics;
     mod nodes;
     mod servers;
     mod sidecar;

@@ -7,6 +7,7 @@ pub mod cli;
 mod clock;
 pub mod cluster;
 pub mod controller;
+mod convert;
 pub mod crypto;
 #[cfg(test)]
 mod fixtures;
@@ -14,5 +15,7 @@ mod fixtures;
 mod fuzz;
 mod manifest;
 pub mod sidecar;
+pub mod sizing;
+mod validate;
 mod webhook;
 pub mod wire;

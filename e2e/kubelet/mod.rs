@@ -1,6 +1,8 @@
 //! Players talk to the example game here. Each test has a namespace of its own.
 
 mod allocation;
+mod convert;
+mod cost;
 mod nodes;
 mod rollouts;
 mod sdk;

@@ -65,8 +65,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         bail!("there is no Squad {} in the namespace {namespace}", options.squad);
     }
     let reply = allocate(&options, &cluster, &namespace).await?;
-    if options.output.is_some() {
-        return print(format_args!("{reply:#}"));
+    if let Some(format) = options.output {
+        return format.print(&reply);
     }
     let AllocationResponse { game_server_name, address, ports, .. } = json::read(reply)?;
     let host = if address.contains(':') { format!("[{address}]") } else { address };

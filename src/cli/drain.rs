@@ -145,9 +145,9 @@ fn show(left: &[GameServer], format: Option<Format>) -> anyhow::Result<()> {
         }
     };
     let rows = left.iter().map(|server| (server, describe(server)));
-    if format.is_some() {
+    if let Some(format) = format {
         let entry = |(server, (session, since)): (&GameServer, _)| json!({"namespace": server.ns(), "name": server.name(), "session": session, "since": since});
-        return print(json!(rows.map(entry).collect::<Vec<_>>()));
+        return format.print(&rows.map(entry).collect::<Vec<_>>());
     }
     if left.is_empty() {
         return Ok(());

@@ -1,7 +1,9 @@
 //! The command line.
 
 mod allocate;
+mod cost;
 mod drain;
+mod files;
 mod nodes;
 mod table;
 mod target;
@@ -48,6 +50,10 @@ enum Command {
         #[command(flatten)]
         target: target::Target,
     },
+    #[command(flatten)]
+    Files(files::Command),
+    #[command(flatten)]
+    Cost(cost::Command),
     /// Run the controller and the allocator
     Controller(controller::Settings),
     /// Serve the SDK to a game, in its pod or on a developer's desk
@@ -60,6 +66,16 @@ enum Command {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     Json,
+    Yaml,
+}
+
+impl Format {
+    fn print(self, data: &impl serde::Serialize) -> anyhow::Result<()> {
+        match self {
+            Self::Json => print(serde_json::to_string_pretty(data)?),
+            Self::Yaml => print(serde_saphyr::to_string(data)?.trim_end()),
+        }
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -97,6 +113,8 @@ fn run(Cli { command, log_level }: Cli) -> anyhow::Result<()> {
             Command::Allocate(options) => allocate::run(options).await,
             Command::Drain(options) => drain::run(options).await,
             Command::Status { output, target, .. } => nodes::status(&target.connect().await?.0, output).await,
+            Command::Files(command) => files::run(command).await,
+            Command::Cost(command) => cost::run(command).await,
             Command::Controller(settings) => controller::run(settings, stop_signal()?).await,
             Command::Sidecar(settings) => sidecar::run(settings, stop_signal()?).await,
             Command::Crds { folder } => write_crds(&folder),

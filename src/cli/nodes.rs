@@ -63,8 +63,8 @@ pub async fn status(cluster: &Cluster, format: Option<Format>) -> anyhow::Result
             runtime_endpoint: node.annotation(annotation::RUNTIME_ENDPOINT),
         }
     });
-    if format.is_some() {
-        return print(serde_json::to_string_pretty(&rows.collect::<Vec<_>>())?);
+    if let Some(format) = format {
+        return format.print(&rows.collect::<Vec<_>>());
     }
     let cells = |row: Row| {
         let [all, live, ready, evictable] =

@@ -11,6 +11,7 @@ pub mod set;
 pub mod setback;
 #[cfg(test)]
 mod simulation;
+pub mod sizing;
 pub mod squad;
 pub mod writer;
 
@@ -70,6 +71,8 @@ pub struct Settings {
     health_port: u16,
     #[command(flatten)]
     nodes: node::Settings,
+    #[command(flatten)]
+    sizing: sizing::Settings,
 }
 
 pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
@@ -147,7 +150,7 @@ fn lead(
     let ((nodes, woken_nodes), (budgets, woken_budgets)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let cache = Cache::new(PortPool::new(settings.ports), Wakeups { servers, fleets, lanes, nodes, budgets });
     let (writer, settled_at) = (Writer::new(cluster, office, cache), office.settled_at);
-    let (handle, node_settings) = (writer.clone(), settings.nodes.clone());
+    let (handle, Settings { nodes: node_settings, sizing: sizing_settings, .. }) = (writer.clone(), settings.clone());
     let work = async move {
         sleep_until(settled_at).await;
         let (mut tasks, listed) = (JoinSet::new(), Arc::new(Notify::new()));
@@ -172,6 +175,7 @@ fn lead(
         let nodes = Nodes::new(writer.clone(), events.clone(), node_settings);
         tasks.spawn(nodes.clone().gather());
         tasks.spawn(queue::run(nodes, woken_nodes, 1));
+        tasks.spawn(sizing::run(writer.clone(), sizing_settings));
         tasks.spawn(commit::run(writer.clone(), events, new_lanes));
         allocator.writer.set(writer).ok();
         info!("leading");

@@ -1,0 +1,1 @@
+//! `status`, `rollout` and `top`.

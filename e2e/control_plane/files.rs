@@ -1,0 +1,1 @@
+//! `convert`, `validate` and `render`, against the API server that they speak for.

@@ -1,0 +1,1 @@
+//! A converted Agones Fleet.

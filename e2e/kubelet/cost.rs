@@ -1,0 +1,1 @@
+//! Recommendations from what real containers use.

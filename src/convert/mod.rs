@@ -1,0 +1,1 @@
+//! Turns Agones' manifests into ours.

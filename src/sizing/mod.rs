@@ -1,0 +1,1 @@
+//! What servers use, and which machines fit them. Nothing here does I/O.

@@ -1,0 +1,1 @@
+//! Judges manifests as the API server would, without one.
