@@ -26,7 +26,7 @@ use crate::{
     },
     cache::Fleet,
     clock,
-    cluster::{Fault, watch::Scope},
+    cluster::{Fault, WRITE_TIMEOUT, watch::Scope},
 };
 
 pub struct Fleets {
@@ -160,8 +160,7 @@ impl Fleets {
             Fate::Delete => return writer.write::<GameServerSet>(cluster.delete(&**stored)).await,
             Fate::Release => return self.release(stored).await,
         }
-        let names = (0..actions.create).map(|_| memory.unconfirmed.pop().unwrap_or_else(|| member::new_name(wanted)));
-        let names: Vec<_> = names.collect();
+        let names: Vec<_> = (0..actions.create).map(|_| memory.next_name(wanted, planned_at)).collect();
         let model = (actions.create > 0).then(|| member::build(wanted));
         let (created, deleted, edited) = join3(
             join_all(model.iter().flat_map(|model| names.iter().map(|name| self.create_member(model, name)))),
@@ -173,7 +172,7 @@ impl Fleets {
         .await;
         let unconfirmed =
             names.into_iter().zip(&created).filter(|(_, outcome)| matches!(outcome, Err(Fault::Unavailable(_))));
-        memory.unconfirmed.extend(unconfirmed.map(|(name, _)| name));
+        unconfirmed.for_each(|(name, _)| memory.doubt(name, clock::now() + WRITE_TIMEOUT));
 
         let outcomes = [(reason::FAILED_CREATE, created), ("FailedDelete", deleted), ("FailedUpdate", edited)];
         let faults = || {

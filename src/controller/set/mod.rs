@@ -33,8 +33,9 @@ pub struct Memory {
     strikes: Strikes,
     /// How the API server last refused to change the members.
     pub setback: Option<Setback>,
-    /// The names of creations that may have happened. Using them again cannot make one too many.
-    pub unconfirmed: Vec<String>,
+    /// Creations that may have happened, and until when each may still land. Each holds its place until then, and
+    /// its name is used again afterwards, so neither it nor its retry can be one server too many.
+    unconfirmed: Vec<(String, Timestamp)>,
 }
 
 impl Memory {
@@ -44,7 +45,7 @@ impl Memory {
         if self.hash != hash {
             (self.hash, self.strikes, self.setback) = (hash, Strikes::default(), None);
         }
-        self.unconfirmed.retain(|name| census.all().all(|member| member.server.name() != name));
+        self.unconfirmed.retain(|(name, _)| census.all().all(|member| member.server.name() != name));
         self.strikes.review(census, set.spec.replicas, now);
         let refusal =
             self.setback.as_ref().map(|it| Condition::new(REPLICA_FAILURE, true).because(it.reason, &it.message));
@@ -56,6 +57,19 @@ impl Memory {
         };
         let cause = refusal.or_else(stuck).or_else(|| self.strikes.cause().cloned())?;
         Some(Condition::new(REPLICA_FAILURE, true).because(&cause.reason, cause.message))
+    }
+
+    pub fn doubt(&mut self, name: String, until: Timestamp) {
+        self.unconfirmed.push((name, until));
+    }
+
+    pub fn next_name(&mut self, set: &GameServerSet, now: Timestamp) -> String {
+        let settled = self.unconfirmed.extract_if(.., |(_, until)| *until <= now).next();
+        settled.map_or_else(|| member::new_name(set), |(name, _)| name)
+    }
+
+    fn doubts(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
+        self.unconfirmed.iter().map(|(_, until)| *until).filter(move |until| now < *until)
     }
 }
 
@@ -117,7 +131,9 @@ pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions
     // A pod that is refused, by a quota for example, is retried by its server. More would be refused too.
     let is_refused = |member: &Member| member.server.trouble().is_some_and(|cause| cause.reason == reason::POD_REFUSED);
     if setback.is_none() && census.count(is_refused) == 0 {
-        match memory.strikes.ration(replicas.saturating_sub(census.size()), now) {
+        memory.doubts(now).min().into_iter().for_each(|time| actions.wake_by(time));
+        let taken = census.size() + census::count(memory.doubts(now));
+        match memory.strikes.ration(replicas.saturating_sub(taken), now) {
             Ok(missing) => actions.create = missing.min(BATCH),
             Err(time) => actions.wake_by(time),
         }

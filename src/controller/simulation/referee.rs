@@ -12,7 +12,6 @@ pub struct Referee {
     /// By server: the request that its players came with, and the image that they are on.
     matches: BTreeMap<String, (String, Value)>,
     ended: BTreeSet<String>,
-    names: BTreeSet<String>,
     /// Servers that the world has taken away, which is no fault of the controller's.
     pub lost: BTreeSet<String>,
     /// The most servers that one set can have a reason to run.
@@ -87,9 +86,7 @@ impl Referee {
     }
 
     pub fn creates(&mut self, kind: &str, new: &Value, objects: &Objects) {
-        // A creation that timed out can land after its retry has come and gone. No client can prevent that one extra
-        // server, which is idle, and convergence shows that it is removed.
-        if kind != "gameservers" || !self.names.insert(new["metadata"]["name"].to_string()) {
+        if kind != "gameservers" {
             return;
         }
         let owner = |server: &Value| server["metadata"]["ownerReferences"][0]["uid"].clone();
