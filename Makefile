@@ -13,7 +13,7 @@ STATIC := -- -C target-feature=+crt-static -C relocation-model=static
 STOCK := --manifest-path e2e/stock/rust/Cargo.toml --target-dir target/stock
 with = tools=$$(scripts/tools $(1)) && PATH="$$tools:$$PATH"
 
-.PHONY: demo demo-down test stock-clients image game-image bench simulate soak upgrade-test crds lint
+.PHONY: demo demo-down test stock-clients image game-image bench simulate soak upgrade-test crds manifests lint
 .NOTPARALLEL:
 
 demo: image game-image
@@ -24,7 +24,7 @@ demo-down:
 
 test: stock-clients
 	cargo test --locked --lib
-	$(call with,kubernetes) cargo test --locked --test e2e -- --skip kubelet:: --test-threads 2
+	$(call with,kubernetes helm) cargo test --locked --test e2e -- --skip kubelet:: --test-threads 2
 	$(MAKE) PROFILE=dev image game-image
 	scripts/test-on-kubelets target/image-dev/*.tar
 
@@ -58,6 +58,9 @@ upgrade-test:
 crds:
 	cargo run --locked --quiet -- crds crds
 
+manifests:
+	$(call with,helm) scripts/manifests manifests
+
 lint: stock-clients
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test upgrade -- --deny warnings
@@ -65,3 +68,4 @@ lint: stock-clients
 	cargo clippy --locked $(STOCK) -- --deny warnings
 	npm run --silent --prefix e2e/stock/node lint
 	$(call with,linters) && export PATH && shellcheck $(SCRIPTS) && actionlint
+	$(call with,helm) helm lint --strict --quiet charts/flattop

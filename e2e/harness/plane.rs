@@ -42,6 +42,14 @@ pub struct Controller {
 
 impl Plane {
     pub async fn start() -> Self {
+        let plane = Self::without_flattop().await;
+        plane.kube.within("").run("apply -f crds").await;
+        plane.kube.within("").run("apply -k manifests").await;
+        plane.kube.wait("condition=Established", "crd --all").await;
+        plane
+    }
+
+    pub async fn without_flattop() -> Self {
         let (folder, ports) = (Scratch::new(), Ports { api: free_port(), etcd: free_port(), peer: free_port() });
         let CertifiedKey { cert, signing_key } = generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
         let token = format!("{:032x}", fastrand::u128(..));
@@ -52,9 +60,6 @@ impl Plane {
         let mut plane =
             Self { etcd: etcd(&folder, ports), api_server: api_server(&folder, ports), kube, ports, folder };
         plane.until_up().await;
-        plane.kube.run("apply -f crds").await;
-        plane.kube.run("apply -k manifests").await;
-        plane.kube.wait("condition=Established", "crd --all").await;
         plane.kube = plane.kube.new_namespace("games").await;
         plane
     }
