@@ -251,7 +251,10 @@ spec:
                 items:
                   properties:
                     container:
-                      description: "Accepted and ignored: ports belong to the game container."
+                      description: >-
+                        The container or native sidecar that declares the port. If it names neither,
+                        the game container does. A pod's containers share one network, so changing this
+                        alone starts no rollout.
                       maxLength: 63
                       type: string
                     containerPort:
@@ -326,6 +329,11 @@ spec:
                         environment.
                       maxLength: 253
                       type: string
+                    pool:
+                      description: "The pool that a Dynamic or Passthrough port comes from: `default`, or one that the controller's FLATTOP_PORT_POOLS names."
+                      maxLength: 63
+                      minLength: 1
+                      type: string
                     portPolicy:
                       description: >-
                         Dynamic takes host ports from the pool. Static uses hostPort or hostPortRange.
@@ -341,7 +349,9 @@ spec:
                       type: string
                     protocol:
                       default: UDP
-                      description: TCPUDP opens one number for both.
+                      description: >-
+                        TCPUDP opens one number for both. Agones games and matchmakers see it as
+                        NAME-tcp and NAME-udp.
                       enum:
                       - UDP
                       - TCP
@@ -371,6 +381,9 @@ spec:
                     rule: >-
                       self.?portPolicy.orValue('') != 'Passthrough' || !has(self.containerPort) &&
                       !has(self.containerPortRange)
+                  - fieldPath: .pool
+                    message: only a Dynamic or Passthrough port comes from a pool
+                    rule: "!has(self.pool) || self.?portPolicy.orValue('') in ['Dynamic', 'Passthrough']"
                 maxItems: 32
                 type: array
                 x-kubernetes-validations:

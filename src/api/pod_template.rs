@@ -76,7 +76,7 @@ impl PodTemplate {
             let whole = digest(&value);
             blank_updatable_parts(&mut value);
             let Draft { metadata, spec } = self.draft().unwrap_or_default();
-            let ports = spec.containers.iter().flat_map(|container| &container.ports);
+            let ports = spec.lasting_containers().flat_map(|container| &container.ports);
             Outline {
                 digest: whole,
                 shape: digest(&value),
@@ -208,6 +208,18 @@ pub struct DraftSpec {
     pub automount_service_account_token: Option<bool>,
     #[serde(flatten)]
     pub rest: Map<String, Value>,
+}
+
+impl DraftSpec {
+    /// The containers that run as long as the pod does, and so can hold its ports.
+    pub fn lasting_containers(&self) -> impl Iterator<Item = &Container> {
+        let is_sidecar = |container: &&Container| container.rest.get("restartPolicy").is_some_and(|it| it == "Always");
+        self.containers.iter().chain(self.init_containers.iter().filter(is_sidecar))
+    }
+
+    pub fn all_containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
+        self.containers.iter_mut().chain(&mut self.init_containers)
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

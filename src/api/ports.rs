@@ -11,6 +11,9 @@ use super::{
     server::{GameServerSpec, Sdk},
 };
 
+/// The pool of every port that names none.
+pub const DEFAULT_POOL: &str = "default";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -29,6 +32,8 @@ use super::{
      "fieldPath": ".containerPort", "message": "a Dynamic port needs containerPort or containerPortRange"},
     {"rule": "self.?portPolicy.orValue('') != 'Passthrough' || !has(self.containerPort) && !has(self.containerPortRange)",
      "fieldPath": ".containerPort", "message": "a Passthrough port takes its number from the pool, so it has none"},
+    {"rule": "!has(self.pool) || self.?portPolicy.orValue('') in ['Dynamic', 'Passthrough']",
+     "fieldPath": ".pool", "message": "only a Dynamic or Passthrough port comes from a pool"},
 ]))]
 pub struct Port {
     /// Names the port in `status.endpoint`, in allocations and in the game's environment.
@@ -40,7 +45,12 @@ pub struct Port {
     /// Defaults to Static when a host port is given, otherwise to LoadBalancer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port_policy: Option<PortPolicy>,
-    /// TCPUDP opens one number for both.
+    /// The pool that a Dynamic or Passthrough port comes from: `default`, or one that the controller's
+    /// FLATTOP_PORT_POOLS names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub pool: Option<String>,
+    /// TCPUDP opens one number for both. Agones games and matchmakers see it as NAME-tcp and NAME-udp.
     #[serde(default)]
     pub protocol: Protocol,
     /// The port that the game listens on.
@@ -57,7 +67,8 @@ pub struct Port {
     /// The node's ports, for the Static policy, paired in order with containerPortRange.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_port_range: Option<PortRange>,
-    /// Accepted and ignored: ports belong to the game container.
+    /// The container or native sidecar that declares the port. If it names neither, the game container does. A pod's
+    /// containers share one network, so changing this alone starts no rollout.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63))]
     pub container: Option<String>,
@@ -225,11 +236,15 @@ impl GameServerSpec {
 }
 
 impl GameServer {
-    /// The length of each block that the server takes from the pool, in the order of `spec.assignedPorts`.
-    pub fn port_demand(&self) -> Vec<usize> {
-        let game = self.spec.ports.iter().filter_map(Port::block).map(|block| block.numbers().len());
+    /// The pool and the length of each block that the server takes, in the order of `spec.assignedPorts`.
+    pub fn port_demand(&self) -> Vec<(&str, usize)> {
+        let game = self
+            .spec
+            .ports
+            .iter()
+            .filter_map(|port| Some((port.pool.as_deref().unwrap_or(DEFAULT_POOL), port.block()?.numbers().len())));
         let sdk = self.fixed_sdk_ports().into_iter().filter(|fixed| fixed.is_none() && self.sdk_is_on_the_node());
-        game.chain(sdk.map(|_| 1)).collect()
+        game.chain(sdk.map(|_| (DEFAULT_POOL, 1))).collect()
     }
 
     pub fn lacks_ports(&self) -> bool {

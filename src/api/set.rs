@@ -12,7 +12,7 @@ use super::{
     is_default,
     names::{annotation, label},
     object::Labels,
-    ports::Port,
+    ports::{DEFAULT_POOL, Port},
     server::{GameServerSpec, Health, Scheduling},
 };
 
@@ -105,7 +105,12 @@ impl Template {
 impl GameServerSpec {
     /// A field added to the spec must be left out of the JSON while it has its default, or upgrading would roll.
     fn digest_around(&self, pod: &str) -> String {
-        let settled = |port: &Port| Port { port_policy: Some(port.policy()), container: None, ..port.clone() };
+        let settled = |port: &Port| Port {
+            port_policy: Some(port.policy()),
+            pool: port.pool.clone().filter(|pool| pool != DEFAULT_POOL),
+            container: None,
+            ..port.clone()
+        };
         let is_usual = self.health.with_defaults() == Health::default().with_defaults();
         let mut spec = json!(Self {
             ports: self.ports.iter().map(settled).collect(),

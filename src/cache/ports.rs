@@ -1,13 +1,48 @@
-//! The pool of host ports.
+//! The pools of host ports.
 //!
 //! It counts the holders of each number and prefers the least used. It never runs out: servers that share a
 //! number are kept on different nodes by the scheduler, which is also what makes a node autoscaler add one.
 
-use crate::api::{GameServer, ports::PortRange};
+use std::collections::BTreeMap;
+
+use crate::api::{
+    GameServer,
+    ports::{DEFAULT_POOL, PortRange},
+};
+
+#[derive(Clone, clap::Args)]
+#[group(skip)]
+pub struct Settings {
+    /// The pool of host ports for Dynamic and Passthrough ports
+    #[arg(long, env = "FLATTOP_PORTS", value_name = "FIRST-LAST", default_value = "10000-20000")]
+    ports: PortRange,
+    /// More pools, which a port asks for by name
+    #[arg(long, env = "FLATTOP_PORT_POOLS", value_name = "NAME=FIRST-LAST,...", value_parser = named_ranges)]
+    port_pools: Option<Ranges>,
+}
+
+type Ranges = BTreeMap<String, PortRange>;
+
+fn named_ranges(text: &str) -> Result<Ranges, String> {
+    let mut ranges = Ranges::new();
+    for entry in text.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+        let named =
+            entry.split_once('=').map(|(name, range)| (name.trim(), range)).filter(|(name, _)| !name.is_empty());
+        let (name, range) =
+            named.ok_or_else(|| format!("{entry:?}: give a name and a range, such as voice=9000-9100"))?;
+        if name == DEFAULT_POOL {
+            return Err(format!("--ports sets the pool {name:?}"));
+        }
+        if ranges.insert(name.into(), range.parse().map_err(|error| format!("{name}: {error}"))?).is_some() {
+            return Err(format!("{name:?} is named twice"));
+        }
+    }
+    Ok(ranges)
+}
 
 pub struct PortPool {
-    range: PortRange,
-    /// For each number of the range, how many times it is held.
+    ranges: Ranges,
+    /// How many times each port number is held. Pools that overlap share these counts.
     holders: Vec<u32>,
 }
 
@@ -15,13 +50,27 @@ pub struct PortPool {
 pub enum NoPorts {
     #[error("a block of {length} ports does not fit in the pool {}-{} beside the server's other ports", pool.min_port, pool.max_port)]
     TooLarge { length: usize, pool: PortRange },
+    #[error("there is no port pool {0:?}; add it to FLATTOP_PORT_POOLS, as NAME=FIRST-LAST")]
+    UnknownPool(String),
     #[error("spec.assignedPorts does not match spec.ports; create the server without it")]
     Mismatch,
 }
 
+impl From<&Settings> for PortPool {
+    fn from(settings: &Settings) -> Self {
+        let mut pool = Self::new(settings.ports);
+        pool.ranges.extend(settings.port_pools.clone().unwrap_or_default());
+        pool
+    }
+}
+
 impl PortPool {
-    pub fn new(range: PortRange) -> Self {
-        Self { range, holders: vec![0; range.numbers().len()] }
+    pub fn new(default: PortRange) -> Self {
+        Self::unused(Ranges::from([(DEFAULT_POOL.into(), default)]))
+    }
+
+    fn unused(ranges: Ranges) -> Self {
+        Self { ranges, holders: vec![0; usize::from(u16::MAX) + 1] }
     }
 
     pub fn hold(&mut self, ports: &[PortRange]) {
@@ -34,14 +83,18 @@ impl PortPool {
 
     fn each(&mut self, ports: &[PortRange], mut change: impl FnMut(&mut u32)) {
         for port in ports.iter().flat_map(|range| range.numbers()) {
-            if let Some(holders) = self.offset(port).map(|offset| &mut self.holders[offset]) {
-                change(holders);
-            }
+            change(&mut self.holders[usize::from(port)]);
         }
     }
 
-    fn offset(&self, port: u16) -> Option<usize> {
-        self.range.numbers().contains(&port).then(|| usize::from(port - self.range.min_port))
+    fn holders_in(&self, range: PortRange) -> &[u32] {
+        &self.holders[usize::from(range.min_port)..=usize::from(range.max_port)]
+    }
+
+    /// Each pool's name, and how many of its numbers no server holds.
+    pub fn free(&self) -> impl Iterator<Item = (&str, usize)> {
+        let count = |range| self.holders_in(range).iter().filter(|holders| **holders == 0).count();
+        self.ranges.iter().map(move |(name, range)| (name.as_str(), count(*range)))
     }
 
     /// Gives the server the ports that it lacks. They are not held until [`Self::hold`] says so.
@@ -54,26 +107,30 @@ impl PortPool {
         }
         let (demand, fixed) = (server.port_demand(), server.held_ports());
         // Following the least used numbers can split a small pool so that a later block no longer fits.
-        let firsts = self.choose(&demand, fixed.clone()).or_else(|_| Self::new(self.range).choose(&demand, fixed))?;
+        let firsts = self
+            .choose(&demand, fixed.clone())
+            .or_else(|_| Self::unused(self.ranges.clone()).choose(&demand, fixed))?;
         server.assign_ports(firsts);
         Ok(())
     }
 
-    fn choose(&self, lengths: &[usize], mut own: Vec<PortRange>) -> Result<Vec<u16>, NoPorts> {
-        let mut next = |length| {
-            let block = self.least_used(length, &own).ok_or(NoPorts::TooLarge { length, pool: self.range })?;
+    fn choose(&self, demand: &[(&str, usize)], mut own: Vec<PortRange>) -> Result<Vec<u16>, NoPorts> {
+        let next = |&(name, length): &(&str, usize)| {
+            let pool = *self.ranges.get(name).ok_or_else(|| NoPorts::UnknownPool(name.into()))?;
+            let block = self.least_used(pool, length, &own).ok_or(NoPorts::TooLarge { length, pool })?;
             own.push(block);
             Ok(block.min_port)
         };
-        lengths.iter().map(|length| next(*length)).collect()
+        demand.iter().map(next).collect()
     }
 
     /// The lowest block with the fewest holders that overlaps nothing in `own`.
-    fn least_used(&self, length: usize, own: &[PortRange]) -> Option<PortRange> {
-        let mut load: u64 = self.holders.get(..length - 1)?.iter().copied().map(u64::from).sum();
+    fn least_used(&self, pool: PortRange, length: usize, own: &[PortRange]) -> Option<PortRange> {
+        let holders = self.holders_in(pool);
+        let mut load: u64 = holders.get(..length - 1)?.iter().copied().map(u64::from).sum();
         let mut best: Option<(u64, PortRange)> = None;
-        let blocks = self.range.numbers().zip(self.range.numbers().skip(length - 1));
-        for ((min_port, max_port), window) in blocks.zip(self.holders.windows(length)) {
+        let blocks = pool.numbers().zip(pool.numbers().skip(length - 1));
+        for ((min_port, max_port), window) in blocks.zip(holders.windows(length)) {
             load += u64::from(window[length - 1]);
             let overlaps = || own.iter().any(|held| held.min_port <= max_port && min_port <= held.max_port);
             if best.is_none_or(|(least, _)| load < least) && !overlaps() {
@@ -146,6 +203,32 @@ mod tests {
         assert!(refusal.starts_with("a block of 6 ports does not fit in the pool 10000-10004"), "{refusal}");
     }
 
+    #[test]
+    fn a_port_comes_from_the_pool_that_it_names_and_pools_that_overlap_share_no_number() {
+        let port_pools = named_ranges("voice=9000-9001, wide = 10000-10009,").ok();
+        let mut pool = PortPool::from(&Settings { ports: "10000-10004".parse().unwrap(), port_pools });
+        let from = |name: &str| json!({"portPolicy": "Passthrough", "pool": name});
+        assert_eq!(firsts(&mut pool, &[from("voice"), block(1), from("wide")]), [9000, 10000, 10001]);
+        assert_eq!(firsts(&mut pool, &[from("default"), from("voice")]), [10002, 9001]);
+        assert_eq!(pool.free().collect::<Vec<_>>(), [("default", 2), ("voice", 0), ("wide", 7)]);
+        assert_eq!(take(&mut pool, &[from("video")]).unwrap_err(), NoPorts::UnknownPool("video".into()));
+    }
+
+    #[test]
+    fn badly_named_pools_are_refused() {
+        assert_eq!(named_ranges(""), Ok(Ranges::new()));
+        let cases = [
+            ("1-2", "give a name"),
+            ("=1-2", "give a name"),
+            ("a=2-1", "a: give two ports"),
+            ("a=1-2,a=3-4", "named twice"),
+            ("default=1-2", "--ports sets"),
+        ];
+        for (text, cause) in cases {
+            assert!(named_ranges(text).unwrap_err().contains(cause), "{text}");
+        }
+    }
+
     proptest! {
         #![proptest_config(fixtures::seeded(200))]
 
@@ -156,13 +239,13 @@ mod tests {
             let mut pool = pool(10019, &[]);
             let mut servers = Vec::new();
             for (lengths, leaver) in steps {
-                let free_block = pool.holders.windows(lengths[0].into()).any(|window| window.iter().all(|held| *held == 0));
+                let free_block = pool.holders[10000..=10019].windows(lengths[0].into()).any(|window| window.iter().all(|held| *held == 0));
                 let server = take(&mut pool, &lengths.iter().map(|length| block(*length)).collect::<Vec<_>>()).unwrap();
                 let blocks = server.held_ports();
                 let numbers: HashSet<_> = blocks.iter().flat_map(|block| block.numbers()).collect();
                 prop_assert_eq!(numbers.len(), usize::from(lengths.iter().sum::<u16>()));
-                prop_assert!(numbers.iter().all(|port| pool.offset(*port).is_some()));
-                let unshared = blocks[0].numbers().all(|port| pool.holders[pool.offset(port).unwrap()] == 1);
+                prop_assert!(numbers.iter().all(|port| (10000..=10019).contains(port)));
+                let unshared = blocks[0].numbers().all(|port| pool.holders[usize::from(port)] == 1);
                 prop_assert_eq!(unshared, free_block);
                 servers.push(server);
                 if let Some(leaver) = leaver {

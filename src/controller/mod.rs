@@ -37,8 +37,11 @@ use tracing::info;
 use self::{budgets::Budgets, events::Events, fleet::Fleets, node::Nodes, server::Servers, writer::Writer};
 use crate::{
     allocator::{Allocator, auth::Gate, commit, front::Front, tls::Tls},
-    api::{GameServer, GameServerSet, Key, Node, Pod, Squad, budget::Budget, names::label, ports::PortRange},
-    cache::{Cache, Cached, Wakeups, ports::PortPool},
+    api::{GameServer, GameServerSet, Key, Node, Pod, Squad, budget::Budget, names::label},
+    cache::{
+        Cache, Cached, Wakeups,
+        ports::{self, PortPool},
+    },
     cluster::{
         Cluster,
         lease::{Election, Leader, Office},
@@ -46,11 +49,13 @@ use crate::{
     },
 };
 
+/// The tag that `make image` gives.
+pub const LOCAL_IMAGE: &str = concat!("localhost/flattop:", env!("CARGO_PKG_VERSION"));
+
 #[derive(Clone, clap::Args)]
 pub struct Settings {
-    /// The pool of host ports for Dynamic and Passthrough ports
-    #[arg(long, env = "FLATTOP_PORTS", value_name = "FIRST-LAST", default_value = "10000-20000")]
-    ports: PortRange,
+    #[command(flatten)]
+    ports: ports::Settings,
     /// The image of the SDK sidecar [default: the image of this pod, or outside one that of `make image`]
     #[arg(long, env = "FLATTOP_SIDECAR_IMAGE", value_name = "IMAGE")]
     sidecar_image: Option<String>,
@@ -148,7 +153,7 @@ fn lead(
     let ((servers, woken_servers), (fleets, woken_fleets)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let (lanes, new_lanes) = mpsc::unbounded_channel();
     let ((nodes, woken_nodes), (budgets, woken_budgets)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let cache = Cache::new(PortPool::new(settings.ports), Wakeups { servers, fleets, lanes, nodes, budgets });
+    let cache = Cache::new(PortPool::from(&settings.ports), Wakeups { servers, fleets, lanes, nodes, budgets });
     let (writer, settled_at) = (Writer::new(cluster, office, cache), office.settled_at);
     let (handle, Settings { nodes: node_settings, sizing: sizing_settings, .. }) = (writer.clone(), settings.clone());
     let work = async move {
@@ -212,7 +217,7 @@ async fn sidecar_image(settings: &Settings, cluster: &Cluster) -> anyhow::Result
         return Ok(image.clone());
     }
     let Some(name) = &settings.pod_name else {
-        return Ok(concat!("localhost/flattop:", env!("CARGO_PKG_VERSION")).into());
+        return Ok(LOCAL_IMAGE.into());
     };
     let pod = cluster.get::<core::Pod>(&Key::new(&settings.namespace, name)).await.context("cannot read this pod")?;
     let containers = pod.and_then(|pod| pod.spec).map(|spec| spec.containers).unwrap_or_default();

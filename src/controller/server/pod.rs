@@ -9,7 +9,7 @@ use super::{protection, sidecar};
 use crate::api::{
     GameServer, Object,
     names::{self, SDK_ACCOUNT, annotation, label},
-    pod_template::{Container, ContainerPort, Draft, DraftMetadata, DraftSpec},
+    pod_template::{ContainerPort, Draft, DraftMetadata, DraftSpec},
     ports::PortRange,
     server::{Scheduling, Sdk},
 };
@@ -29,10 +29,11 @@ pub fn build(server: &GameServer, sidecar_image: &str) -> Result<Built, String> 
         entries.remove(key);
         entries.extend(value.map(|value| (key.into(), value.into())));
     }
-    let host_network = spec.host_network;
-    let game = spec.containers.iter_mut().find(|container| container.name == server.game_container());
-    let game = game.ok_or_else(|| format!("no container is named {}", server.game_container()))?;
-    add_ports(game, server, host_network);
+    if spec.containers.iter().all(|container| container.name != server.game_container()) {
+        return Err(format!("no container is named {}", server.game_container()));
+    }
+    declare_ports(&mut spec, server);
+    add_port_variables(&mut spec, server);
     prefer_nodes(&mut spec, server.spec.scheduling);
     // A match must not be evicted because its node has missed some heartbeats.
     for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
@@ -92,12 +93,34 @@ pub fn metadata(server: &GameServer, declared: DraftMetadata) -> DraftMetadata {
     DraftMetadata { labels, annotations }
 }
 
-fn add_ports(game: &mut Container, server: &GameServer, host_network: bool) {
-    let declared = game
-        .ports
-        .iter()
-        .map(|p| (p.container_port, p.bound(host_network), p.protocol.clone().unwrap_or("TCP".into())));
-    let mut listed: HashSet<_> = declared.collect();
+fn declare_ports(spec: &mut DraftSpec, server: &GameServer) {
+    let declared = spec.lasting_containers().flat_map(|container| &container.ports);
+    let mut listed: HashSet<_> = declared
+        .map(|p| (p.container_port, p.bound(spec.host_network), p.protocol.clone().unwrap_or("TCP".into())))
+        .collect();
+    for binding in server.spec.bindings() {
+        // Carrier ignores the field, so its manifests may name a container that is not there.
+        let named = binding.port.container.as_deref().filter(|name| spec.lasting_containers().any(|c| c.name == *name));
+        let holder = spec.all_containers_mut().find(|c| c.name == named.unwrap_or(server.game_container()));
+        let (Some(holder), Some(host)) = (holder, binding.host) else { continue };
+        for (container_port, host_port) in binding.container.numbers().zip(host.numbers()) {
+            for protocol in binding.port.protocol.on_the_wire().iter().map(|protocol| (*protocol).to_owned()) {
+                if listed.insert((container_port, Some(host_port), protocol.clone())) {
+                    let (host_port, protocol) = (Some(host_port), Some(protocol));
+                    holder.ports.push(ContainerPort {
+                        container_port,
+                        host_port,
+                        protocol,
+                        ..ContainerPort::default()
+                    });
+                }
+            }
+        }
+    }
+}
+
+/// Every container gets them all, so which one declares a port changes nothing that runs.
+fn add_port_variables(spec: &mut DraftSpec, server: &GameServer) {
     let mut variables = Vec::new();
     for (index, binding) in server.spec.bindings().enumerate() {
         let name =
@@ -106,19 +129,12 @@ fn add_ports(game: &mut Container, server: &GameServer, host_network: bool) {
         let variable =
             |prefix, ports: PortRange| json!({"name": format!("{prefix}{name}"), "value": ports.min_port.to_string()});
         variables.push(variable("FLATTOP_PORT_", binding.container));
-        let Some(host) = binding.host else { continue };
-        variables.push(variable("FLATTOP_HOST_PORT_", host));
-        for (container_port, host_port) in binding.container.numbers().zip(host.numbers()) {
-            for protocol in binding.port.protocol.on_the_wire().iter().map(|protocol| (*protocol).to_owned()) {
-                if listed.insert((container_port, Some(host_port), protocol.clone())) {
-                    let (host_port, protocol) = (Some(host_port), Some(protocol));
-                    game.ports.push(ContainerPort { container_port, host_port, protocol, ..ContainerPort::default() });
-                }
-            }
-        }
+        variables.extend(binding.host.map(|host| variable("FLATTOP_HOST_PORT_", host)));
     }
-    // First, so that the template's own variables can refer to them.
-    game.env.splice(..0, variables);
+    for container in spec.all_containers_mut() {
+        // First, so that the template's own variables can refer to them.
+        container.env.splice(..0, variables.clone());
+    }
 }
 
 fn prefer_nodes(spec: &mut DraftSpec, scheduling: Scheduling) {

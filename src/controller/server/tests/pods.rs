@@ -69,6 +69,42 @@ fn every_policy_works_with_every_protocol() {
 }
 
 #[test]
+fn a_port_is_declared_by_the_container_that_it_names_and_known_to_all() {
+    let port = |name: &str, inside: u16| json!({"name": name, "container": name, "portPolicy": "Dynamic", "containerPort": inside});
+    let pod = json!({
+        "containers": [{"name": "server", "image": "x"}, {"name": "voice", "image": "x"}],
+        "initContainers": [{"name": "proxy", "image": "x", "restartPolicy": "Always"}, {"name": "fetch", "image": "x"}],
+    });
+    let ports = [port("voice", 1), port("proxy", 2), port("fetch", 3), port("absent", 4)];
+    let spec = &Case::applied(json!({"ports": ports, "template": {"spec": pod}})).manifest["spec"];
+    let containers = ["containers", "initContainers"].into_iter().flat_map(|list| spec[list].as_array().unwrap());
+    for (container, expected) in containers.zip([&[3, 4][..], &[1], &[2], &[]]) {
+        let declared = container["ports"].as_array().into_iter().flatten().map(|port| port["containerPort"].clone());
+        assert_eq!(declared.collect::<Value>(), json!(expected), "{container}");
+        assert_eq!(container["env"][1], json!({"name": "FLATTOP_HOST_PORT_VOICE", "value": "10000"}));
+    }
+}
+
+#[test]
+fn agones_clients_see_tcpudp_as_two_names_with_one_number() {
+    let both = json!({"name": "game", "portPolicy": "Passthrough", "protocol": "TCPUDP"});
+    let spec = json!({"ports": [both, {"name": "query", "portPolicy": "Dynamic", "containerPort": 1}]});
+    let expected = [("game-tcp", 10000), ("query", 10001), ("game-udp", 10000)].map(|(name, port)| (name.into(), port));
+    assert_eq!(Case::applied(spec.clone()).server.agones_ports(), expected);
+    assert_eq!(Case::running(spec).server.agones_ports(), expected);
+}
+
+#[test]
+fn naming_the_default_pool_or_a_container_is_no_new_revision_but_another_pool_is() {
+    let hash = |more: Value| {
+        let port: Value = fixtures::merged(json!({"portPolicy": "Passthrough"}), &more);
+        fixtures::squad(json!({"template": {"spec": {"ports": [port]}}})).spec.template.hash()
+    };
+    assert_eq!(hash(json!({"pool": "default", "container": "voice"})), hash(json!({})));
+    assert_ne!(hash(json!({"pool": "voice"})), hash(json!({})));
+}
+
+#[test]
 fn on_the_host_network_the_game_listens_on_the_assigned_port() {
     let ports = json!([{"name": "game", "portPolicy": "Dynamic", "containerPort": 7654}]);
     let case = Case::running(json!({"ports": ports, "template": {"spec": {"hostNetwork": true}}}));
