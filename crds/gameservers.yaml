@@ -56,6 +56,9 @@ spec:
                   type: integer
                 maxItems: 34
                 type: array
+                x-kubernetes-validations:
+                - message: "was written by Flattop and must stay: use apply, edit or patch, not replace"
+                  rule: self == oldSelf
               constraints:
                 description: >-
                   An effective NotInService constraint asks the game to wind down. The server is
@@ -99,6 +102,9 @@ spec:
                 description: The container that runs the game. Defaults to `server`, or to the only one.
                 maxLength: 63
                 type: string
+                x-kubernetes-validations:
+                - message: "cannot change: make a new server, or use a Squad"
+                  rule: self == oldSelf
               counters:
                 additionalProperties:
                   properties:
@@ -182,6 +188,8 @@ spec:
                   rule: >-
                     self.all(gate, !(gate in ["Ready", "PodReady", "PodDeleted", "Reachable",
                     "UpToDate"]))
+                - message: "cannot change: make a new server, or use a Squad"
+                  rule: self == oldSelf
               eviction:
                 description: >-
                   Lets a game that can be moved be evicted. By default its pod is protected
@@ -389,6 +397,8 @@ spec:
                 x-kubernetes-validations:
                 - message: two Static entries use the same hostPort and protocol
                   rule: "self.all(a, !(a.?portPolicy.orValue('Static') == 'Static' && (has(a.hostPort) || has(a.hostPortRange))) || self.exists_one(b, b.?portPolicy.orValue('Static') == 'Static' && (has(b.hostPort) || has(b.hostPortRange)) && (has(a.hostPort) ? a.hostPort : a.hostPortRange.minPort) <= (has(b.hostPort) ? b.hostPort : b.hostPortRange.maxPort) && (has(b.hostPort) ? b.hostPort : b.hostPortRange.minPort) <= (has(a.hostPort) ? a.hostPort : a.hostPortRange.maxPort) && (a.protocol == b.protocol || a.protocol == 'TCPUDP' || b.protocol == 'TCPUDP')))"
+                - message: "cannot change: make a new server, or use a Squad"
+                  rule: self == oldSelf
               readinessGates:
                 description: Condition types that must all be True before the server is Ready.
                 items:
@@ -404,6 +414,8 @@ spec:
                   rule: >-
                     self.all(gate, !(gate in ["Ready", "PodReady", "PodDeleted", "Reachable",
                     "UpToDate"]))
+                - message: "cannot change: make a new server, or use a Squad"
+                  rule: self == oldSelf
               scheduling:
                 default: MostAllocated
                 description: >-
@@ -422,6 +434,9 @@ spec:
                 - Agones
                 - None
                 type: string
+                x-kubernetes-validations:
+                - message: "cannot change: make a new server, or use a Squad"
+                  rule: self == oldSelf
               sdkServer:
                 description: "Fixes the sidecar's ports under `sdk: Agones`, for games that do not read them from the environment."
                 properties:
@@ -442,6 +457,9 @@ spec:
                     maxLength: 63
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: "cannot change: make a new server, or use a Squad"
+                  rule: self == oldSelf
               session:
                 description: >-
                   Present while the server is Reserved or Allocated. Flattop never removes or
@@ -546,6 +564,9 @@ spec:
                         maxItems: 32
                         minItems: 1
                         type: array
+                        x-kubernetes-validations:
+                        - message: "cannot be added, removed or renamed: make a new server, or use a Squad"
+                          rule: self.map(c, c.name) == oldSelf.map(c, c.name)
                     required:
                     - containers
                     type: object
@@ -559,33 +580,29 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .container
               message: "no game container: name one container 'server', or set this to the name of one"
-              rule: "!has(self.container) && size(self.template.spec.containers) == 1 || self.template.spec.containers.exists(c, c.name == self.?container.orValue('server'))"
+              optionalOldSelf: true
+              rule: >-
+                oldSelf.hasValue() || !has(self.container) &&
+                size(self.template.spec.containers) == 1 || self.template.spec.containers.exists(c, c.name ==
+                self.?container.orValue('server'))
             - fieldPath: .ports
               message: "cannot change: make a new server, or use a Squad"
-              rule: "has(self.ports) ? has(oldSelf.ports) && self.ports == oldSelf.ports : !has(oldSelf.ports)"
+              rule: has(self.ports) == has(oldSelf.ports)
             - fieldPath: .container
               message: "cannot change: make a new server, or use a Squad"
-              rule: "has(self.container) ? has(oldSelf.container) && self.container == oldSelf.container : !has(oldSelf.container)"
-            - fieldPath: .sdk
-              message: "cannot change: make a new server, or use a Squad"
-              rule: "has(self.sdk) ? has(oldSelf.sdk) && self.sdk == oldSelf.sdk : !has(oldSelf.sdk)"
+              rule: has(self.container) == has(oldSelf.container)
             - fieldPath: .sdkServer
               message: "cannot change: make a new server, or use a Squad"
-              rule: "has(self.sdkServer) ? has(oldSelf.sdkServer) && self.sdkServer == oldSelf.sdkServer : !has(oldSelf.sdkServer)"
+              rule: has(self.sdkServer) == has(oldSelf.sdkServer)
             - fieldPath: .readinessGates
               message: "cannot change: make a new server, or use a Squad"
-              rule: "has(self.readinessGates) ? has(oldSelf.readinessGates) && self.readinessGates == oldSelf.readinessGates : !has(oldSelf.readinessGates)"
+              rule: has(self.readinessGates) == has(oldSelf.readinessGates)
             - fieldPath: .deletableGates
               message: "cannot change: make a new server, or use a Squad"
-              rule: "has(self.deletableGates) ? has(oldSelf.deletableGates) && self.deletableGates == oldSelf.deletableGates : !has(oldSelf.deletableGates)"
-            - fieldPath: .template.spec.containers
-              message: "cannot be added, removed or renamed: make a new server, or use a Squad"
-              rule: >-
-                self.template.spec.containers.map(c, c.name) ==
-                oldSelf.template.spec.containers.map(c, c.name)
+              rule: has(self.deletableGates) == has(oldSelf.deletableGates)
             - fieldPath: .assignedPorts
               message: "was written by Flattop and must stay: use apply, edit or patch, not replace"
-              rule: "!has(oldSelf.assignedPorts) || has(self.assignedPorts) && self.assignedPorts == oldSelf.assignedPorts"
+              rule: has(self.assignedPorts) || !has(oldSelf.assignedPorts)
           status:
             default:
               state: Starting

@@ -24,8 +24,8 @@ pub fn definitions() -> Vec<(String, Value)> {
         if is_label_value {
             root["x-kubernetes-validations"] = json!([short_name]);
         }
-        if is_server && let Some(rules) = root["properties"]["spec"]["x-kubernetes-validations"].as_array_mut() {
-            rules.extend(running_server_rules());
+        if is_server {
+            freeze(&mut root["properties"]["spec"]);
         }
         tidy(root);
         (plural, crd)
@@ -33,27 +33,39 @@ pub fn definitions() -> Vec<(String, Value)> {
     .collect()
 }
 
-/// What cannot change under a pod that exists. In a template, the same change makes a new revision.
-fn running_server_rules() -> impl Iterator<Item = Value> {
-    let frozen = ["ports", "container", "sdk", "sdkServer", "readinessGates", "deletableGates"].map(|field| {
+/// Adds what cannot change under a pod that exists. In a template, the same change makes a new revision.
+///
+/// Every write runs every rule, and the API server copies an object's whole schema each time that a rule names one of
+/// its fields. So a field is compared by a rule of its own, and the spec's rules only ask whether it is there.
+fn freeze(spec: &mut Value) {
+    const REMAKE: &str = "cannot change: make a new server, or use a Squad";
+    const KEEP: &str = "was written by Flattop and must stay: use apply, edit or patch, not replace";
+    let add = |schema: &mut Value, rule: Value| match schema["x-kubernetes-validations"].as_array_mut() {
+        Some(rules) => rules.push(rule),
+        None => schema["x-kubernetes-validations"] = json!([rule]),
+    };
+    // These read only what is frozen here, so they need to hold only at creation.
+    for rule in spec["x-kubernetes-validations"].as_array_mut().into_iter().flatten() {
+        rule["rule"] = format!("oldSelf.hasValue() || {}", rule["rule"].as_str().unwrap_or_default()).into();
+        rule["optionalOldSelf"] = true.into();
+    }
+    for field in ["ports", "container", "sdk", "sdkServer", "readinessGates", "deletableGates"] {
+        add(&mut spec["properties"][field], json!({"rule": "self == oldSelf", "message": REMAKE}));
+        if spec["properties"][field].get("default").is_none() {
+            let rule = format!("has(self.{field}) == has(oldSelf.{field})");
+            add(spec, json!({"rule": rule, "fieldPath": format!(".{field}"), "message": REMAKE}));
+        }
+    }
+    let rule = "has(self.assignedPorts) || !has(oldSelf.assignedPorts)";
+    add(spec, json!({"rule": rule, "fieldPath": ".assignedPorts", "message": KEEP}));
+    add(&mut spec["properties"]["assignedPorts"], json!({"rule": "self == oldSelf", "message": KEEP}));
+    add(
+        &mut spec["properties"]["template"]["properties"]["spec"]["properties"]["containers"],
         json!({
-            "rule": format!("has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"),
-            "fieldPath": format!(".{field}"),
-            "message": "cannot change: make a new server, or use a Squad",
-        })
-    });
-    frozen.into_iter().chain([
-        json!({
-            "rule": "self.template.spec.containers.map(c, c.name) == oldSelf.template.spec.containers.map(c, c.name)",
-            "fieldPath": ".template.spec.containers",
+            "rule": "self.map(c, c.name) == oldSelf.map(c, c.name)",
             "message": "cannot be added, removed or renamed: make a new server, or use a Squad",
         }),
-        json!({
-            "rule": "!has(oldSelf.assignedPorts) || has(self.assignedPorts) && self.assignedPorts == oldSelf.assignedPorts",
-            "fieldPath": ".assignedPorts",
-            "message": "was written by Flattop and must stay: use apply, edit or patch, not replace",
-        }),
-    ])
+    );
 }
 
 /// Joins the lines of doc comments, and gives unsigned integers the formats that Kubernetes knows.

@@ -83,6 +83,7 @@ impl Cluster {
     }
 
     pub fn new(mut config: Config) -> anyhow::Result<Self> {
+        crate::crypto::provider();
         config.default_retry = false;
         let agent = concat!("flattop/", env!("CARGO_PKG_VERSION"));
         config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));

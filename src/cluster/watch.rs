@@ -42,6 +42,10 @@ impl Scope {
     pub fn labelled(namespace: &str, selector: String) -> Self {
         Self { namespace: namespace.into(), labels: Some(selector), fields: None }
     }
+
+    fn named(key: Key) -> Self {
+        Self { namespace: key.namespace, labels: None, fields: Some(format!("metadata.name={}", key.name)) }
+    }
 }
 
 #[derive(Deserialize)]
@@ -58,8 +62,17 @@ struct Line<'a> {
 }
 
 impl Cluster {
-    pub async fn follow<K: Object>(&self, scope: Scope, mut deliver: impl FnMut(Event<K>)) -> Infallible {
-        let (mut resume_from, mut failures) = (None, 0);
+    pub async fn follow<K: Object>(&self, scope: Scope, deliver: impl FnMut(Event<K>)) -> Infallible {
+        self.follow_from(None, scope, deliver).await
+    }
+
+    async fn follow_from<K: Object>(
+        &self,
+        mut resume_from: Option<String>,
+        scope: Scope,
+        mut deliver: impl FnMut(Event<K>),
+    ) -> Infallible {
+        let mut failures = 0;
         loop {
             let round = match resume_from {
                 None => self.list(&scope, &mut deliver).await.map(|version| resume_from = Some(version)),
@@ -77,14 +90,23 @@ impl Cluster {
 
     /// Delivers one object whenever it changes, and `None` whenever it turns out not to exist.
     pub async fn follow_one<K: Object>(&self, key: Key, mut deliver: impl FnMut(Option<K>)) -> Infallible {
-        let scope =
-            Scope { namespace: key.namespace, labels: None, fields: Some(format!("metadata.name={}", key.name)) };
         let deliver = |event| match event {
             Event::Listed(object) | Event::Changed(object) => deliver(Some(object)),
             Event::ListEnded { keys, .. } if !keys.is_empty() => {}
             Event::ListEnded { .. } | Event::Deleted(_) => deliver(None),
         };
-        self.follow(scope, deliver).await
+        self.follow(Scope::named(key), deliver).await
+    }
+
+    /// Delivers each version of an object that should exist. A watch from no version begins with the latest, which
+    /// spares the API server a list.
+    pub async fn follow_existing<K: Object>(&self, key: Key, mut deliver: impl FnMut(K)) -> Infallible {
+        let deliver = |event| {
+            if let Event::Listed(object) | Event::Changed(object) = event {
+                deliver(object);
+            }
+        };
+        self.follow_from(Some(String::new()), Scope::named(key), deliver).await
     }
 
     /// Fails if an object does not decode, because callers conclude from what is absent.

@@ -167,5 +167,5 @@ impl Sidecar {
 }
 
 fn not_read_yet() -> Status {
-    Status::unavailable("the sidecar has not been able to read its GameServer yet; its log says why")
+    Status::unavailable("the sidecar has not read its GameServer yet: it does not exist, or the log says why")
 }

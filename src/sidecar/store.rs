@@ -12,13 +12,7 @@ use crate::{
 };
 
 pub async fn run(sidecar: &Sidecar, cluster: &Cluster, key: Key) -> Infallible {
-    let watch = cluster.follow_one(key.clone(), |server| {
-        if let Some(server) = server {
-            sidecar.observe(server);
-        } else {
-            warn!(server = %key, "the GameServer does not exist");
-        }
-    });
+    let watch = cluster.follow_existing(key, |server| sidecar.observe(server));
     futures::future::join(watch, write(sidecar, cluster)).await.0
 }
 
