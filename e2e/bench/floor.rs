@@ -7,11 +7,14 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
+    contest::{DOWN, RATE, UP},
+    figures::Figures,
     harness::{GAME, merged, nodes::Nodes, plane::Plane, pod_template, server},
-    measure::{Figures, Gauge, load},
+    measure::{Gauge, load},
 };
 
 pub async fn run(servers: usize, figures: &mut Figures) {
+    figures.column("Floor");
     let plane = Plane::start().await;
     let (kube, _nodes) = (&plane.kube, Nodes::start(&plane.kube, 100).await);
     kube.run("create serviceaccount default").await;
@@ -27,11 +30,11 @@ pub async fn run(servers: usize, figures: &mut Figures) {
     .await
     .replies;
     running.reaches(servers).await;
-    figures.add("Floor: bare pods up, s", began.elapsed().as_secs_f64());
+    figures.add(UP, began.elapsed().as_secs_f64());
     let began = Instant::now();
     load(servers, 32, Duration::ZERO, async |number| kube.cluster.delete(&pods[number]).await.unwrap()).await;
     running.reaches(0).await;
-    figures.add("Floor: bare pods down, s", began.elapsed().as_secs_f64());
+    figures.add(DOWN, began.elapsed().as_secs_f64());
 
     let create = async |number| {
         let name = format!("s{number}");
@@ -43,5 +46,5 @@ pub async fn run(servers: usize, figures: &mut Figures) {
         kube.set_session(&format!("s{number}"), Some("Allocated")).await;
     })
     .await;
-    figures.add("Floor: bare writes of a session, 100 callers, per s", writes.per_second);
+    figures.add(RATE, writes.per_second);
 }

@@ -1,8 +1,7 @@
-//! Figures, and the instruments that take them.
+//! The instruments.
 
 use std::{
     collections::HashSet,
-    fmt,
     sync::atomic::{AtomicUsize, Ordering},
     time::Duration,
 };
@@ -12,39 +11,48 @@ use flattop::{
     cluster::watch::{Event, Scope},
 };
 use futures::future::join_all;
-use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::{PATIENCE, kube::Kube};
+use crate::harness::{
+    PATIENCE,
+    kube::Kube,
+    plane::{Plane, Writes},
+};
 
-/// Each row's value in each run.
-#[derive(Default)]
-pub struct Figures(Vec<(String, Vec<f64>)>);
-
-impl Figures {
-    pub fn add(&mut self, row: impl Into<String>, value: f64) {
-        let row = row.into();
-        match self.0.iter_mut().find(|(name, _)| *name == row) {
-            Some((_, values)) => values.push(value),
-            None => self.0.push((row, vec![value])),
-        }
-    }
-
-    pub fn json(&self) -> String {
-        format!("{:#}", self.0.iter().map(|(row, values)| json!({"row": row, "runs": values})).collect::<Value>())
-    }
+/// What a piece of work has cost. CPU is in seconds.
+pub struct Cost {
+    pub seconds: f64,
+    pub controller: f64,
+    pub api_server: f64,
+    pub harness: f64,
+    /// With those that trail behind the work.
+    pub writes: Writes,
 }
 
-impl fmt::Display for Figures {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "| Work | Median | Range |\n|---|---|---|")?;
-        for (row, values) in &self.0 {
-            let digits = [100.0, 10.0].into_iter().take_while(|bound| percentile(values, 50) < *bound).count();
-            let [least, median, most] = [0, 50, 100].map(|rank| format!("{:.digits$}", percentile(values, rank)));
-            writeln!(f, "| {row} | {median} | {least}-{most} |")?;
+pub async fn cost<T>(plane: &Plane, controller: &[u32], work: impl Future<Output = T>) -> (T, Cost) {
+    let cpu = || {
+        [controller, &[plane.api_server.id()], &[std::process::id()]]
+            .map(|processes| processes.iter().copied().map(cpu_seconds).sum::<f64>())
+    };
+    let (writes, before, began) = (quiet(plane).await, cpu(), Instant::now());
+    let outcome = work.await;
+    let (seconds, after) = (began.elapsed().as_secs_f64(), cpu());
+    let [controller, api_server, harness] = std::array::from_fn(|index| after[index] - before[index]);
+    (outcome, Cost { seconds, controller, api_server, harness, writes: quiet(plane).await.since(&writes) })
+}
+
+/// The count of writes, once it has stood still for longer than a status is held back.
+async fn quiet(plane: &Plane) -> Writes {
+    let (mut last, began) = (plane.writes().await, Instant::now());
+    loop {
+        tokio::time::sleep(Duration::from_millis(1100)).await;
+        let latest = plane.writes().await;
+        if latest == last {
+            return latest;
         }
-        Ok(())
+        assert!(began.elapsed() < PATIENCE, "the writes do not stop: {:?}", latest.since(&last));
+        last = latest;
     }
 }
 
@@ -113,7 +121,7 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    pub fn start<K: Object>(kube: &Kube, test: fn(&K) -> bool) -> Self {
+    pub fn start<K: Object>(kube: &Kube, test: impl Fn(&K) -> bool + Send + 'static) -> Self {
         let ((sender, count), cluster, mut passing) =
             (watch::channel(usize::MAX), kube.cluster.clone(), HashSet::new());
         let deliver = move |event: Event<K>| {

@@ -8,7 +8,11 @@ use super::{kube::Kube, nodes::Pod};
 
 /// Exactly `count` servers, each with one pod of its own, and no port twice on a node.
 pub async fn one_pod_each(kube: &Kube, count: usize) {
-    let (servers, pods) = (kube.list::<GameServer>().await, kube.list::<Pod>().await);
+    one_pod_for_each::<GameServer>(kube, count).await;
+}
+
+pub async fn one_pod_for_each<Server: Object>(kube: &Kube, count: usize) {
+    let (servers, pods) = (kube.list::<Server>().await, kube.list::<Pod>().await);
     assert_eq!((servers.len(), pods.len()), (count, count), "servers and pods");
     let mut taken = HashSet::new();
     for (server, pod) in servers.iter().zip(&pods) {

@@ -17,7 +17,7 @@ use flattop::{
     },
     sidecar::{state::Sidecar, store},
 };
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::{
@@ -79,6 +79,14 @@ impl Pod {
     }
 }
 
+#[derive(Default)]
+pub struct Options {
+    /// Leaves the binding to a real scheduler.
+    pub has_scheduler: bool,
+    /// Stands for the sidecar and the game of every pod, in place of Flattop's.
+    pub other_sidecar: Option<fn(Cluster, Key) -> BoxFuture<'static, ()>>,
+}
+
 pub struct Nodes {
     shared: Arc<Shared>,
     _task: AbortOnDropHandle<()>,
@@ -86,6 +94,7 @@ pub struct Nodes {
 
 struct Shared {
     kube: Kube,
+    options: Options,
     nodes: Mutex<Vec<Node>>,
     requests: Semaphore,
     finishes_deletions: watch::Sender<bool>,
@@ -101,15 +110,23 @@ struct Node {
 
 impl Nodes {
     pub async fn start(kube: &Kube, count: usize) -> Self {
+        Self::with(kube, count, Options::default()).await
+    }
+
+    pub async fn with(kube: &Kube, count: usize, options: Options) -> Self {
         let register = async |index: usize| {
             let address = json!({"type": "InternalIP", "address": format!("10.0.{}.{}", index / 250, index % 250 + 1)});
-            let status = json!({"addresses": [address], "conditions": [{"type": "Ready", "status": "True"}]});
-            let node = json!({"metadata": {"name": format!("node-{index}")}, "status": status});
+            let (name, room) = (format!("node-{index}"), json!({"cpu": "64", "memory": "256Gi", "pods": "110"}));
+            let ready = json!({"type": "Ready", "status": "True"});
+            let status = json!({"addresses": [address], "conditions": [ready], "capacity": room, "allocatable": room});
+            let node =
+                json!({"metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}}, "status": status});
             kube.cluster.create::<core::Node>("", &node).await.unwrap();
         };
         join_all((0..count).map(register)).await;
         let shared = Arc::new(Shared {
             kube: kube.clone(),
+            options,
             nodes: Mutex::new((0..count).map(|_| Node::default()).collect()),
             requests: Semaphore::new(32),
             finishes_deletions: watch::Sender::new(true),
@@ -167,11 +184,13 @@ impl Shared {
     async fn host(self: Arc<Self>, mut changes: watch::Receiver<Pod>) {
         let (pod, mut deletion, mut placed) = (changes.borrow().clone(), changes.clone(), None);
         let run = async {
-            let node = self.place(&pod).await;
-            placed = Some(node);
-            self.bind(&pod, node).await;
-            let has_game = pod.spec.init_containers.iter().any(|it| it.args.contains(&"--sdk=agones".into()))
-                && pod.annotation(BY_HAND).is_none();
+            if self.options.has_scheduler {
+                changes.wait_for(|pod| !pod.node().is_empty()).await.ok();
+            } else {
+                self.bind(&pod, *placed.insert(self.place(&pod).await)).await;
+            }
+            let is_agones = pod.spec.init_containers.iter().any(|it| it.args.contains(&"--sdk=agones".into()));
+            let has_game = (is_agones || self.options.other_sidecar.is_some()) && pod.annotation(BY_HAND).is_none();
             tokio::join!(self.kubelet(&mut changes), async {
                 if has_game {
                     self.sidecar(&pod).await;
@@ -251,6 +270,9 @@ impl Shared {
             pod.name().parse().unwrap(),
         ));
         let (cluster, sidecar) = (Cluster::new(config).unwrap(), Arc::new(Sidecar::default()));
+        if let Some(other) = self.options.other_sidecar {
+            return other(cluster, pod.key()).await;
+        }
         self.sidecars.lock().insert(pod.key(), sidecar.clone());
         let game = async { while sidecar.ready().await.is_err() {} };
         tokio::join!(store::run(&sidecar, &cluster, pod.key()), game);
