@@ -460,6 +460,46 @@ spec:
                 x-kubernetes-validations:
                 - message: "cannot change: make a new server, or use a Squad"
                   rule: self == oldSelf
+              service:
+                description: >-
+                  Gives the server a Service of its own for its LoadBalancer ports. It is not
+                  Ready until that has an address.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: The Service's annotations.
+                    maxProperties: 128
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        a key is an optional domain and '/', then at most 63 letters, digits, '-', '_'
+                        or '.'
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                  loadBalancerClass:
+                    description: >-
+                      Names the controller that makes the load balancer, in place of the cloud's
+                      default one.
+                    maxLength: 317
+                    minLength: 1
+                    type: string
+                  type:
+                    description: >-
+                      NodePort opens a port on the server's node. LoadBalancer asks the cloud for an
+                      address, which is usually billed.
+                    enum:
+                    - NodePort
+                    - LoadBalancer
+                    type: string
+                required:
+                - type
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .loadBalancerClass
+                  message: needs the type LoadBalancer
+                  rule: "!has(self.loadBalancerClass) || self.type == 'LoadBalancer'"
+                - message: "cannot change: make a new server, or use a Squad"
+                  rule: self == oldSelf
               session:
                 description: >-
                   Present while the server is Reserved or Allocated. Flattop never removes or
@@ -585,9 +625,22 @@ spec:
                 oldSelf.hasValue() || !has(self.container) &&
                 size(self.template.spec.containers) == 1 || self.template.spec.containers.exists(c, c.name ==
                 self.?container.orValue('server'))
+            - fieldPath: .service
+              message: >-
+                needs an entry in ports whose portPolicy is LoadBalancer, the default for one
+                without a host port
+              optionalOldSelf: true
+              rule: "oldSelf.hasValue() || !has(self.service) || has(self.ports) && self.ports.exists(p, (has(p.portPolicy) ? p.portPolicy == 'LoadBalancer' : !has(p.hostPort) && !has(p.hostPortRange)) && (has(p.containerPort) || has(p.containerPortRange)))"
+            - fieldPath: .service
+              message: "node ports are not contiguous, so NodePort cannot carry a containerPortRange: list each port"
+              optionalOldSelf: true
+              rule: "oldSelf.hasValue() || !has(self.service) || self.service.type != 'NodePort' || !has(self.ports) || !self.ports.exists(p, (has(p.portPolicy) ? p.portPolicy == 'LoadBalancer' : !has(p.hostPort) && !has(p.hostPortRange)) && has(p.containerPortRange))"
             - fieldPath: .ports
               message: "cannot change: make a new server, or use a Squad"
               rule: has(self.ports) == has(oldSelf.ports)
+            - fieldPath: .service
+              message: "cannot change: make a new server, or use a Squad"
+              rule: has(self.service) == has(oldSelf.service)
             - fieldPath: .container
               message: "cannot change: make a new server, or use a Squad"
               rule: has(self.container) == has(oldSelf.container)
@@ -724,8 +777,8 @@ spec:
                 type: object
               loadBalancerStatus:
                 description: >-
-                  Filled by an outside controller for LoadBalancer ports. Otherwise Flattop lists
-                  the host ports here.
+                  Flattop lists the ports of `spec.service` and the host ports here. Without
+                  `spec.service`, an outside controller fills it for LoadBalancer ports.
                 properties:
                   domain:
                     description: A host name, which players dial in place of the IPs.

@@ -938,6 +938,44 @@ spec:
                             maxLength: 63
                             type: string
                         type: object
+                      service:
+                        description: >-
+                          Gives the server a Service of its own for its LoadBalancer ports. It is not
+                          Ready until that has an address.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: The Service's annotations.
+                            maxProperties: 128
+                            type: object
+                            x-kubernetes-validations:
+                            - message: >-
+                                a key is an optional domain and '/', then at most 63 letters, digits, '-', '_'
+                                or '.'
+                              rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                          loadBalancerClass:
+                            description: >-
+                              Names the controller that makes the load balancer, in place of the cloud's
+                              default one.
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          type:
+                            description: >-
+                              NodePort opens a port on the server's node. LoadBalancer asks the cloud for an
+                              address, which is usually billed.
+                            enum:
+                            - NodePort
+                            - LoadBalancer
+                            type: string
+                        required:
+                        - type
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .loadBalancerClass
+                          message: needs the type LoadBalancer
+                          rule: "!has(self.loadBalancerClass) || self.type == 'LoadBalancer'"
                       template:
                         description: >-
                           The pod to run. Images, resources and the values of labels and annotations can
@@ -1019,6 +1057,14 @@ spec:
                     - fieldPath: .container
                       message: "no game container: name one container 'server', or set this to the name of one"
                       rule: "!has(self.container) && size(self.template.spec.containers) == 1 || self.template.spec.containers.exists(c, c.name == self.?container.orValue('server'))"
+                    - fieldPath: .service
+                      message: >-
+                        needs an entry in ports whose portPolicy is LoadBalancer, the default for one
+                        without a host port
+                      rule: "!has(self.service) || has(self.ports) && self.ports.exists(p, (has(p.portPolicy) ? p.portPolicy == 'LoadBalancer' : !has(p.hostPort) && !has(p.hostPortRange)) && (has(p.containerPort) || has(p.containerPortRange)))"
+                    - fieldPath: .service
+                      message: "node ports are not contiguous, so NodePort cannot carry a containerPortRange: list each port"
+                      rule: "!has(self.service) || self.service.type != 'NodePort' || !has(self.ports) || !self.ports.exists(p, (has(p.portPolicy) ? p.portPolicy == 'LoadBalancer' : !has(p.hostPort) && !has(p.hostPortRange)) && has(p.containerPortRange))"
                 required:
                 - spec
                 type: object

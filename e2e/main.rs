@@ -14,8 +14,10 @@ mod control_plane {
     mod files;
     mod helm;
     mod metrics;
+    mod namespaces;
     mod nodes;
     mod servers;
+    mod services;
     mod sidecar;
     mod squads;
     mod stored;

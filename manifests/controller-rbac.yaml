@@ -5,6 +5,7 @@ metadata:
   name: flattop
   namespace: "flattop-system"
 ---
+# What the controller does where game servers run: everywhere, or in each watched namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -30,8 +31,8 @@ rules:
     resources: [pods/resize]
     verbs: [patch]
   - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get, list, watch, patch]
+    resources: [services]
+    verbs: [list, watch, create, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create]
@@ -49,6 +50,16 @@ rules:
     resources: [clusterroles]
     resourceNames: [carrier-sdk]
     verbs: [bind]
+---
+# What belongs to no namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flattop-cluster
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
   # The allocator checks its callers' tokens.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -66,6 +77,14 @@ subjects:
   - {kind: ServiceAccount, name: flattop, namespace: "flattop-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: flattop-cluster
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: flattop-cluster}
+subjects:
+  - {kind: ServiceAccount, name: flattop, namespace: "flattop-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: flattop
@@ -79,6 +98,10 @@ rules:
     resources: [secrets]
     resourceNames: [flattop-allocator-tls, flattop-allocator-client-ca]
     verbs: [list, watch]
+  # The controller reads its own image, to give it to sidecars.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
   # RBAC cannot limit a creation to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -9,6 +9,10 @@ imagePullSecrets: []
 # The pool of host ports. Open it in the nodes' firewall.
 ports: 10000-20000
 
+# Runs game servers in these namespaces only, and grants no rights over the pods of others. They must exist.
+# Empty means all.
+watchNamespaces: []
+
 # The namespaces whose fault ConfigMaps are believed. They must exist.
 faultNamespaces: []
 

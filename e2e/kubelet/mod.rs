@@ -7,6 +7,7 @@ mod nodes;
 mod rollouts;
 mod sdk;
 mod servers;
+mod services;
 
 use crate::harness::{kube::Kube, player::Player};
 

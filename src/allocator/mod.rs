@@ -102,6 +102,12 @@ impl Allocator {
     pub async fn claim(&self, request: Request, wait: Duration) -> Result<Outcome, Status> {
         let writer =
             timeout(PATIENCE, self.writer.wait()).await.map_err(|_| Status::unavailable("the leader is starting"))?;
+        if !writer.cache().watches(&request.namespace) {
+            return Err(Status::failed_precondition(format!(
+                "Flattop does not watch the namespace {}: it is not one of FLATTOP_WATCH_NAMESPACES",
+                request.namespace
+            )));
+        }
         let ticket = Ticket::new(&request.namespace, &request.id);
         let outcome = {
             let mut cache = writer.cache();

@@ -49,7 +49,7 @@ fn freeze(spec: &mut Value) {
         rule["rule"] = format!("oldSelf.hasValue() || {}", rule["rule"].as_str().unwrap_or_default()).into();
         rule["optionalOldSelf"] = true.into();
     }
-    for field in ["ports", "container", "sdk", "sdkServer", "readinessGates", "deletableGates"] {
+    for field in ["ports", "service", "container", "sdk", "sdkServer", "readinessGates", "deletableGates"] {
         add(&mut spec["properties"][field], json!({"rule": "self == oldSelf", "message": REMAKE}));
         if spec["properties"][field].get("default").is_none() {
             let rule = format!("has(self.{field}) == has(oldSelf.{field})");

@@ -10,7 +10,7 @@ use super::{
     condition::stored_time,
     names::{
         self, annotation,
-        condition::{GAME_READY, HEALTHY, LOAD_BALANCER_READY, POD_READY, READY, SHUTDOWN, UP_TO_DATE},
+        condition::{GAME_READY, HEALTHY, LOAD_BALANCER_READY, POD_READY, REACHABLE, READY, SHUTDOWN, UP_TO_DATE},
         reason,
     },
     server::{Constraint, SafeToEvict, Sdk, State, Withdrawal},
@@ -170,6 +170,8 @@ impl GameServer {
             Some(("NotRunning", "the game is not running"))
         } else if conditions.is_true(SHUTDOWN) {
             Some(("ShuttingDown", "the game has called Shutdown"))
+        } else if let Some(cause) = self.spec.service.as_ref().and_then(|_| conditions.denied(REACHABLE)) {
+            Some((&cause.reason, &cause.message))
         } else if let Some(gate) = self.closed_readiness_gate() {
             Some(("ReadinessGate", gate))
         } else if self.spec.sdk == Sdk::Agones && !conditions.is_true(GAME_READY) {

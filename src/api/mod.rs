@@ -15,6 +15,7 @@ pub mod pod;
 pub mod pod_template;
 pub mod ports;
 pub mod server;
+pub mod service;
 pub mod session;
 pub mod set;
 pub mod squad;

@@ -112,6 +112,7 @@ pub mod reason {
 
     pub const UNSCHEDULABLE: &str = "Unschedulable";
     pub const POD_REFUSED: &str = "PodRefused";
+    pub const SERVICE_REFUSED: &str = "ServiceRefused";
     pub const POD_LOST: &str = "PodDeleted";
     pub const NODE_LOST: &str = "NodeDeleted";
     pub const NODE_DEAD: &str = "NodeDead";
@@ -149,6 +150,12 @@ const WORD_RULE: &str = "use at most 63 letters, digits, '-', '_' or '.', with a
 
 fn is_word(word: &str) -> bool {
     word.len() <= MAX_NAME && is_token(word, |c| c.is_ascii_alphanumeric(), "-_.")
+}
+
+/// Reads the name of a namespace from a setting.
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    let is_valid = |name: &&str| name.len() <= MAX_NAME && is_domain(name) && !name.contains('.');
+    Some(text.trim()).filter(is_valid).map(String::from).ok_or("it is not a namespace")
 }
 
 pub fn is_domain(domain: &str) -> bool {

@@ -11,6 +11,7 @@ use super::{
     Conditions, Object, crd, is_default,
     pod_template::PodTemplate,
     ports::{Port, PortRange, Protocol, no_clash_rule},
+    service::{self, ServiceRequest},
     session::Session,
     tally::{Counter, Current, List},
 };
@@ -49,6 +50,14 @@ use super::{
              self.template.spec.containers.exists(c, c.name == self.?container.orValue('server'))",
     "fieldPath": ".container",
     "message": "no game container: name one container 'server', or set this to the name of one",
+}, {
+    "rule": service::has_ports_rule(),
+    "fieldPath": ".service",
+    "message": "needs an entry in ports whose portPolicy is LoadBalancer, the default for one without a host port",
+}, {
+    "rule": service::no_range_of_node_ports_rule(),
+    "fieldPath": ".service",
+    "message": "node ports are not contiguous, so NodePort cannot carry a containerPortRange: list each port",
 }]))]
 pub struct GameServerSpec {
     /// The pod to run. Images, resources and the values of labels and annotations can change later; the change is made
@@ -64,6 +73,9 @@ pub struct GameServerSpec {
         {"rule": no_clash_rule(), "message": "two Static entries use the same hostPort and protocol"},
     ]))]
     pub ports: Vec<Port>,
+    /// Gives the server a Service of its own for its LoadBalancer ports. It is not Ready until that has an address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<Box<ServiceRequest>>,
     /// MostAllocated prefers nodes that run game servers, so that others can be removed. LeastAllocated prefers nodes
     /// that do not. Default leaves it to the scheduler.
     #[serde(default)]
@@ -249,7 +261,8 @@ pub struct GameServerStatus {
     /// How the game container last ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_exit: Option<Exit>,
-    /// Filled by an outside controller for LoadBalancer ports. Otherwise Flattop lists the host ports here.
+    /// Flattop lists the ports of `spec.service` and the host ports here. Without `spec.service`, an outside
+    /// controller fills it for LoadBalancer ports.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load_balancer_status: Option<LoadBalancerStatus>,
 }

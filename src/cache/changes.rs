@@ -7,7 +7,9 @@ use super::{
     store::{Change, Store},
 };
 use crate::{
-    api::{GameServer, GameServerSet, Key, Node, Object, Pod, Squad, budget::Budget, verdict::Drainable},
+    api::{
+        GameServer, GameServerSet, Key, Node, Object, Pod, Squad, budget::Budget, service::Service, verdict::Drainable,
+    },
     clock,
 };
 
@@ -56,6 +58,17 @@ impl Cached for Pod {
             cache.wake.budgets.send(pod.ns().into()).ok();
         }
         change.both().take(1).for_each(|pod| cache.wake_server(pod.key()));
+    }
+}
+
+impl Cached for Service {
+    fn store(cache: &mut Cache) -> &mut Store<Self> {
+        &mut cache.services
+    }
+
+    fn changed(cache: &mut Cache, change: &Change<Self>) {
+        let owners = change.both().filter_map(|service| Some(Key::new(service.ns(), &service.controller()?.name)));
+        owners.for_each(|server| cache.wake_server(server));
     }
 }
 

@@ -10,7 +10,10 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::mpsc::UnboundedSender;
@@ -19,7 +22,10 @@ pub use self::changes::Cached;
 use self::{index::Index, ports::PortPool, store::Store};
 use crate::{
     allocator::desk::Desk,
-    api::{GameServer, GameServerSet, Key, Node, Object, Pod, Squad, budget::Budget, names::label, verdict::Verdict},
+    api::{
+        GameServer, GameServerSet, Key, Node, Object, Pod, Squad, budget::Budget, names::label, service::Service,
+        verdict::Verdict,
+    },
     clock,
     cluster::watch::Event,
 };
@@ -48,12 +54,14 @@ pub type NodeStates = Arc<HashMap<String, (Verdict, usize)>>;
 pub struct Cache {
     pub servers: Store<GameServer>,
     pub pods: Store<Pod>,
+    pub services: Store<Service>,
     pub nodes: Store<Node>,
     pub sets: Store<GameServerSet>,
     pub squads: Store<Squad>,
     pub budgets: Store<Budget>,
     pub ports: PortPool,
     pub desk: Desk,
+    namespaces: BTreeSet<String>,
     servers_by_owner: Index<GameServer>,
     sets_by_owner: Index<GameServerSet>,
     pods_by_node: Index<Pod>,
@@ -72,12 +80,14 @@ impl Cache {
         Self {
             servers: Store::default(),
             pods: Store::default(),
+            services: Store::default(),
             nodes: Store::default(),
             sets: Store::default(),
             squads: Store::default(),
             budgets: Store::default(),
             ports,
             desk,
+            namespaces: [String::new()].into(),
             servers_by_owner: Index::new(|server| server.controller().map(|owner| &*owner.uid)),
             sets_by_owner: Index::new(|set| set.controller().map(|owner| &*owner.uid)),
             pods_by_node: Index::new(|pod| Some(&*pod.spec.node_name).filter(|_| pod.controller().is_some())),
@@ -89,17 +99,44 @@ impl Cache {
         }
     }
 
-    pub fn is_synced(&self) -> bool {
-        self.servers.is_synced()
-            && self.pods.is_synced()
-            && self.nodes.is_synced()
-            && self.sets.is_synced()
-            && self.squads.is_synced()
-            && self.budgets.is_synced()
+    /// Confines it to these namespaces, if there are any.
+    #[must_use]
+    pub fn watching(mut self, namespaces: &[String]) -> Self {
+        if !namespaces.is_empty() {
+            self.namespaces = namespaces.iter().cloned().collect();
+        }
+        self
     }
 
+    /// Each has a watch of its own for every namespaced kind. The empty name stands for all.
+    pub fn namespaces(&self) -> &BTreeSet<String> {
+        &self.namespaces
+    }
+
+    pub fn watches(&self, namespace: &str) -> bool {
+        self.namespaces.contains("") || self.namespaces.contains(namespace)
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.nodes.has_listed("")
+            && self.namespaces.iter().all(|namespace| {
+                self.servers.has_listed(namespace)
+                    && self.pods.has_listed(namespace)
+                    && self.services.has_listed(namespace)
+                    && self.sets.has_listed(namespace)
+                    && self.squads.has_listed(namespace)
+                    && self.budgets.has_listed(namespace)
+            })
+    }
+
+    /// Takes an event from the watch on this namespace.
+    pub fn apply_from<K: Cached>(&mut self, namespace: &str, event: Event<K>) {
+        K::store(self).apply(namespace, event).iter().for_each(|change| K::changed(self, change));
+    }
+
+    #[cfg(test)]
     pub fn apply<K: Cached>(&mut self, event: Event<K>) {
-        K::store(self).apply(event).iter().for_each(|change| K::changed(self, change));
+        self.apply_from("", event);
     }
 
     pub fn record<K: Cached>(&mut self, written: K) {

@@ -37,7 +37,12 @@ use tracing::info;
 use self::{budgets::Budgets, events::Events, fleet::Fleets, node::Nodes, server::Servers, writer::Writer};
 use crate::{
     allocator::{Allocator, auth::Gate, commit, front::Front, tls::Tls},
-    api::{GameServer, GameServerSet, Key, Node, Pod, Squad, budget::Budget, names::label},
+    api::{
+        GameServer, GameServerSet, Key, Node, Pod, Squad,
+        budget::Budget,
+        names::{self, label},
+        service::Service,
+    },
     cache::{
         Cache, Cached, Wakeups,
         ports::{self, PortPool},
@@ -56,6 +61,9 @@ pub const LOCAL_IMAGE: &str = concat!("localhost/flattop:", env!("CARGO_PKG_VERS
 pub struct Settings {
     #[command(flatten)]
     ports: ports::Settings,
+    /// Run game servers in these namespaces only [default: all]
+    #[arg(long, env = "FLATTOP_WATCH_NAMESPACES", value_name = "NAMESPACE", value_delimiter = ',', value_parser = names::namespace)]
+    watch_namespaces: Vec<String>,
     /// The image of the SDK sidecar [default: the image of this pod, or outside one that of `make image`]
     #[arg(long, env = "FLATTOP_SIDECAR_IMAGE", value_name = "IMAGE")]
     sidecar_image: Option<String>,
@@ -153,18 +161,25 @@ fn lead(
     let ((servers, woken_servers), (fleets, woken_fleets)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let (lanes, new_lanes) = mpsc::unbounded_channel();
     let ((nodes, woken_nodes), (budgets, woken_budgets)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let cache = Cache::new(PortPool::from(&settings.ports), Wakeups { servers, fleets, lanes, nodes, budgets });
+    let cache = Cache::new(PortPool::from(&settings.ports), Wakeups { servers, fleets, lanes, nodes, budgets })
+        .watching(&settings.watch_namespaces);
     let (writer, settled_at) = (Writer::new(cluster, office, cache), office.settled_at);
     let (handle, Settings { nodes: node_settings, sizing: sizing_settings, .. }) = (writer.clone(), settings.clone());
     let work = async move {
         sleep_until(settled_at).await;
         let (mut tasks, listed) = (JoinSet::new(), Arc::new(Notify::new()));
-        tasks.spawn(mirror::<GameServer>(writer.clone(), Scope::default(), listed.clone()));
-        tasks.spawn(mirror::<Pod>(writer.clone(), Scope::labelled("", label::SERVER.into()), listed.clone()));
         tasks.spawn(mirror::<Node>(writer.clone(), Scope::default(), listed.clone()));
-        tasks.spawn(mirror::<GameServerSet>(writer.clone(), Scope::default(), listed.clone()));
-        tasks.spawn(mirror::<Squad>(writer.clone(), Scope::default(), listed.clone()));
-        tasks.spawn(mirror::<Budget>(writer.clone(), Scope::default(), listed.clone()));
+        let namespaces = writer.cache().namespaces().clone();
+        for namespace in namespaces {
+            let of_servers = Scope::labelled(&namespace, label::SERVER.into());
+            let all = Scope { namespace, ..Scope::default() };
+            tasks.spawn(mirror::<GameServer>(writer.clone(), all.clone(), listed.clone()));
+            tasks.spawn(mirror::<Pod>(writer.clone(), of_servers.clone(), listed.clone()));
+            tasks.spawn(mirror::<Service>(writer.clone(), of_servers, listed.clone()));
+            tasks.spawn(mirror::<GameServerSet>(writer.clone(), all.clone(), listed.clone()));
+            tasks.spawn(mirror::<Squad>(writer.clone(), all.clone(), listed.clone()));
+            tasks.spawn(mirror::<Budget>(writer.clone(), all, listed.clone()));
+        }
         while !writer.cache().is_synced() {
             listed.notified().await;
         }
@@ -192,12 +207,12 @@ fn lead(
 async fn mirror<K: Cached>(writer: Arc<Writer>, scope: Scope, listed: Arc<Notify>) {
     let deliver = |event: Event<K>| {
         let ends_a_list = matches!(event, Event::ListEnded { .. });
-        writer.cache().apply(event);
+        writer.cache().apply_from(&scope.namespace, event);
         if ends_a_list {
             listed.notify_one();
         }
     };
-    match writer.cluster.follow(scope, deliver).await {}
+    match writer.cluster.follow(scope.clone(), deliver).await {}
 }
 
 /// A standby is ready once it knows who leads, because it passes callers on.

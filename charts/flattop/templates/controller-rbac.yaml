@@ -4,6 +4,7 @@ metadata:
   name: flattop
   namespace: {{ .Release.Namespace | quote }}
 ---
+# What the controller does where game servers run: everywhere, or in each watched namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -29,8 +30,8 @@ rules:
     resources: [pods/resize]
     verbs: [patch]
   - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get, list, watch, patch]
+    resources: [services]
+    verbs: [list, watch, create, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create]
@@ -48,6 +49,36 @@ rules:
     resources: [clusterroles]
     resourceNames: [carrier-sdk]
     verbs: [bind]
+{{- range .Values.watchNamespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: flattop-games
+  namespace: {{ quote . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: flattop}
+subjects:
+  - {kind: ServiceAccount, name: flattop, namespace: {{ $.Release.Namespace | quote }}}
+{{- else }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: flattop
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: flattop}
+subjects:
+  - {kind: ServiceAccount, name: flattop, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
+---
+# What belongs to no namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flattop-cluster
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
   # The allocator checks its callers' tokens.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -59,8 +90,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: flattop
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: flattop}
+  name: flattop-cluster
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: flattop-cluster}
 subjects:
   - {kind: ServiceAccount, name: flattop, namespace: {{ .Release.Namespace | quote }}}
 ---
@@ -78,6 +109,10 @@ rules:
     resources: [secrets]
     resourceNames: [flattop-allocator-tls, flattop-allocator-client-ca]
     verbs: [list, watch]
+  # The controller reads its own image, to give it to sidecars.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
   # RBAC cannot limit a creation to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

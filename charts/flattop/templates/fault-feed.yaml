@@ -10,6 +10,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch]
+  # A malformed report gets a warning.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

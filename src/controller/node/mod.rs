@@ -48,7 +48,7 @@ pub struct Settings {
     #[arg(long, env = "FLATTOP_FAULT_DRAIN_PERCENT", value_name = "PERCENT", default_value_t = 10, value_parser = clap::value_parser!(u8).range(..=100))]
     fault_drain_percent: u8,
     /// The namespaces whose fault ConfigMaps are believed [default: none]
-    #[arg(long, env = "FLATTOP_FAULT_NAMESPACES", value_name = "NAMESPACE", value_delimiter = ',', value_parser = namespace)]
+    #[arg(long, env = "FLATTOP_FAULT_NAMESPACES", value_name = "NAMESPACE", value_delimiter = ',', value_parser = names::namespace)]
     fault_namespaces: Vec<String>,
     /// Who may send public faults
     #[arg(long, env = "FLATTOP_FAULT_SENDERS", value_name = "SENDER", value_delimiter = ',')]
@@ -63,10 +63,6 @@ pub struct Settings {
     /// Publish each node's runtime endpoint. It needs manifests/optional/runtime-endpoints.yaml
     #[arg(long, env = "FLATTOP_RUNTIME_ENDPOINTS")]
     runtime_endpoints: bool,
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    Some(text.trim()).filter(|name| names::is_domain(name)).map(String::from).ok_or("it is not a namespace")
 }
 
 fn fault_code(text: &str) -> Result<(String, String), String> {

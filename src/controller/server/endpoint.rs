@@ -1,7 +1,10 @@
 //! What players dial.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 
+use super::service::Exposure;
 use crate::api::{
     Condition, GameServer, Node,
     names::condition::REACHABLE,
@@ -9,58 +12,71 @@ use crate::api::{
     server::{Endpoint, EndpointPort, Ingress, IngressPort, LoadBalancerStatus},
 };
 
-pub fn publish(server: &mut GameServer, node: Option<&Node>, now: Timestamp) {
+/// The reason and the message of a server that has no endpoint.
+pub type Waiting = (&'static str, Cow<'static, str>);
+
+pub const NO_NODE_ADDRESS: Waiting = ("NoNodeAddress", Cow::Borrowed("the node has no address"));
+const UNLISTED: Waiting = ("AwaitingLoadBalancer", Cow::Borrowed("no controller has filled status.loadBalancerStatus"));
+
+pub fn publish(server: &mut GameServer, node: Option<&Node>, exposure: Exposure, now: Timestamp) {
     let node_address = node.and_then(Node::address);
-    if let Some(ours) = node_address.and_then(|address| host_port_listing(server, address)) {
-        server.status_mut().load_balancer_status = Some(ours);
-    }
-    let endpoint = endpoint(server, node_address);
+    let endpoint = list_ports(server, node_address, exposure).and_then(|()| endpoint(server, node_address));
     let waiting =
-        endpoint.as_ref().err().map(|(reason, message)| Condition::new(REACHABLE, false).because(reason, *message));
+        endpoint.as_ref().err().map(|(reason, message)| Condition::new(REACHABLE, false).because(reason, &**message));
     let status = server.status_mut();
     status.conditions.set_or_remove(REACHABLE, waiting, now);
     status.endpoint = endpoint.ok();
     status.node_addresses = node.map(Node::addresses).unwrap_or_default().to_vec();
 }
 
-fn is_balanced(binding: &Binding) -> bool {
+pub fn is_balanced(binding: &Binding) -> bool {
     binding.port.policy() == PortPolicy::LoadBalancer
 }
 
-/// The host ports in Carrier's form, unless the field holds what an outside controller wrote.
-fn host_port_listing(server: &GameServer, address: &str) -> Option<LoadBalancerStatus> {
-    let is_foreign =
-        |status: &LoadBalancerStatus| !status.domain.is_empty() || status.ingress.iter().any(|i| i.ip != address);
-    if server.spec.bindings().any(|b| is_balanced(&b))
-        && server.status().load_balancer_status.as_ref().is_some_and(is_foreign)
-    {
-        return None;
-    }
-    let entry = |Binding { port, container, host }: Binding| {
-        let mut entry =
-            IngressPort { name: port.name.clone(), protocol: port.protocol.name().into(), ..IngressPort::default() };
-        if port.container_port_range.is_some() {
-            (entry.container_port_range, entry.external_port_range) = (Some(container), Some(host?));
-        } else {
-            (entry.container_port, entry.external_port) = (Some(container.min_port), Some(host?.min_port));
-        }
-        Some(Ingress { ip: address.into(), ports: vec![entry] })
+/// Lists the Service's ports and the host ports in Carrier's form, unless an outside controller has the field.
+fn list_ports(server: &mut GameServer, node_address: Option<&str>, exposure: Exposure) -> Result<(), Waiting> {
+    let (mut listing, outcome) = match exposure.listing(server, node_address) {
+        Some(Ok(listing)) => (listing, Ok(())),
+        Some(Err(waiting)) => (LoadBalancerStatus::default(), Err(waiting)),
+        None if node_address.is_none_or(|address| is_listed_by_another(server, address)) => return Ok(()),
+        None => (LoadBalancerStatus::default(), Ok(())),
     };
-    let ingress: Vec<_> = server.spec.bindings().filter_map(entry).collect();
-    (!ingress.is_empty()).then(|| LoadBalancerStatus { domain: String::new(), ingress })
+    // After the Service's, because the first entry for a port is the one that is dialled.
+    listing.ingress.extend(server.spec.bindings().filter_map(|it| Some(ingress(&it, node_address?, it.host?))));
+    if !listing.ingress.is_empty() {
+        server.status_mut().load_balancer_status = Some(listing);
+    } else if server.spec.service.is_some() {
+        server.status_mut().load_balancer_status = None;
+    }
+    outcome
 }
 
-type Waiting = (&'static str, &'static str);
+fn is_listed_by_another(server: &GameServer, node_address: &str) -> bool {
+    let is_foreign =
+        |status: &LoadBalancerStatus| !status.domain.is_empty() || status.ingress.iter().any(|i| i.ip != node_address);
+    server.spec.bindings().any(|binding| is_balanced(&binding))
+        && server.status().load_balancer_status.as_ref().is_some_and(is_foreign)
+}
+
+pub fn ingress(&Binding { port, container, .. }: &Binding, address: &str, outside: PortRange) -> Ingress {
+    let mut entry =
+        IngressPort { name: port.name.clone(), protocol: port.protocol.name().into(), ..IngressPort::default() };
+    if port.container_port_range.is_some() {
+        (entry.container_port_range, entry.external_port_range) = (Some(container), Some(outside));
+    } else {
+        (entry.container_port, entry.external_port) = (Some(container.min_port), Some(outside.min_port));
+    }
+    Ingress { ip: address.into(), ports: vec![entry] }
+}
 
 fn endpoint(server: &GameServer, node_address: Option<&str>) -> Result<Endpoint, Waiting> {
-    let no_address = ("NoNodeAddress", "the node has no address");
     let mut waiting = None;
     let mut reached = Vec::new();
     for binding in server.spec.bindings() {
         let at = match (binding.host, is_balanced(&binding).then(|| through_balancer(server, &binding))) {
             (_, Some(Some(balanced))) => Ok(balanced),
-            (Some(host), _) => node_address.map(|address| (address, host)).ok_or(no_address),
-            (None, Some(None)) => Err(("AwaitingLoadBalancer", "no controller has filled status.loadBalancerStatus")),
+            (Some(host), _) => node_address.map(|address| (address, host)).ok_or(NO_NODE_ADDRESS),
+            (None, Some(None)) => Err(UNLISTED),
             (None, None) => Ok((server.status().address.as_str(), binding.container)),
         };
         match at {
@@ -73,7 +89,7 @@ fn endpoint(server: &GameServer, node_address: Option<&str>) -> Result<Endpoint,
     let address = match (public, waiting, reached.first()) {
         (Some((_, address, _)), ..) | (None, None, Some((_, address, _))) => *address,
         (None, Some(cause), _) => return Err(cause),
-        (None, None, None) => node_address.ok_or(no_address)?,
+        (None, None, None) => node_address.ok_or(NO_NODE_ADDRESS)?,
     };
     let ports = reached.iter().map(|(Binding { port, .. }, at, numbers)| EndpointPort {
         name: port.name.clone(),

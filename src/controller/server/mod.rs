@@ -7,6 +7,7 @@ pub mod pod;
 pub mod protection;
 pub mod provisions;
 mod restart;
+mod service;
 mod sidecar;
 mod status;
 #[cfg(test)]
@@ -37,6 +38,7 @@ use crate::{
         GameServer, Key, Node, Object, Pod,
         names::{condition, reason},
         server::{Sdk, State},
+        service::Service,
     },
     clock,
     cluster::Fault,
@@ -63,7 +65,7 @@ impl Reconciler for Servers {
 
     async fn pass(&self, key: &Key, memory: &mut Memory) -> Result<Next, Fault> {
         let now = clock::now();
-        let (server, pod, node, squad, surplus_at) = {
+        let (server, pod, service, node, squad, surplus_at) = {
             let cache = self.writer.cache();
             let Some(server) = cache.servers.get(key).cloned() else { return Ok(Next::default()) };
             // A claim's own write removes the mark, and one from here would only conflict with it.
@@ -71,10 +73,11 @@ impl Reconciler for Servers {
                 return Ok(Next { at: Some(now + SignedDuration::from_secs(1)), ..Next::default() });
             }
             let pod = cache.pods.get(key).cloned();
+            let service = server.service_key().and_then(|key| cache.services.get(&key).cloned());
             let node = pod.as_ref().and_then(|pod| cache.node(&pod.spec.node_name)).cloned();
             let (squad, surplus_at) =
                 (cache.squad_of(&server).cloned(), cache.surplus_at(&server, self.idle_node_delay, now));
-            (server, pod, node, squad, surplus_at)
+            (server, pod, service, node, squad, surplus_at)
         };
         let subject = (server.id().to_owned(), server.spec.template.outline().digest.clone());
         if memory.subject != subject {
@@ -82,12 +85,17 @@ impl Reconciler for Servers {
         }
         let judgement = node.as_ref().map(|node| node.judge()).unwrap_or_default();
         let surroundings = Surroundings { node: node.as_deref(), judgement, squad: squad.as_deref(), surplus_at };
-        let observed =
-            Observed { server: &server, pod: pod.as_deref(), surroundings, setback: memory.setback.as_ref() };
+        let observed = Observed {
+            server: &server,
+            pod: pod.as_deref(),
+            service: service.as_deref(),
+            surroundings,
+            setback: memory.setback.as_ref(),
+        };
         let step = plan(&observed, now);
-        let is_attempt = matches!(step, Step::Adopt | Step::CreatePod | Step::UpdatePod);
+        let is_attempt = matches!(step, Step::Adopt | Step::CreateService | Step::CreatePod | Step::UpdatePod);
         let mut at = if let Step::RestUntil(at) = step { Some(at) } else { None };
-        match self.take(step, &server, pod.as_deref()).await {
+        match self.take(step, &observed).await {
             Ok(()) if is_attempt => memory.setback = None,
             Ok(()) => {}
             Err(Failure::Fault(fault)) => return Err(fault),
@@ -122,7 +130,7 @@ impl Servers {
         Self { writer, events, provisions: Provisions::default(), sidecar_image, idle_node_delay }
     }
 
-    async fn take(&self, step: Step, server: &GameServer, pod: Option<&Pod>) -> Result<(), Failure> {
+    async fn take(&self, step: Step, &Observed { server, pod, service, .. }: &Observed<'_>) -> Result<(), Failure> {
         let (writer, cluster) = (&self.writer, &self.writer.cluster);
         match (step, pod) {
             (Step::Adopt, _) => {
@@ -143,6 +151,17 @@ impl Servers {
                 self.save_status(server, &failed).await?;
             }
             (Step::Delete, _) => writer.write::<GameServer>(cluster.delete_unchanged(server)).await?,
+            (Step::CreateService, _) => {
+                if let Some(manifest) = service::build(server) {
+                    let create = cluster.create::<Service>(server.ns(), &manifest);
+                    writer.write::<Service>(create).await.map_err(setback(reason::SERVICE_REFUSED))?;
+                }
+            }
+            (Step::DeleteService, _) => {
+                if let Some(service) = service {
+                    writer.write::<Service>(cluster.delete(service)).await?;
+                }
+            }
             (Step::CreatePod, _) => self.create_pod(server).await?,
             (Step::UpdatePod, Some(pod)) => self.update_pod(server, pod).await?,
             (Step::StopPod, Some(pod)) => {

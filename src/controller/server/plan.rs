@@ -6,6 +6,7 @@ use super::{
     drain::Surroundings,
     protection::{self, Change},
     restart::Restart,
+    service::Exposure,
     status::{self, Loss},
     update::Update,
 };
@@ -14,6 +15,7 @@ use crate::{
         GameServer, Object, Pod,
         names::{annotation, condition, reason},
         server::{State, Withdrawal},
+        service::Service,
         session::SessionState,
         verdict::Verdict,
     },
@@ -24,9 +26,17 @@ pub struct Observed<'a> {
     pub server: &'a GameServer,
     /// The pod of the same name, whoever owns it.
     pub pod: Option<&'a Pod>,
+    /// The Service of the name that the server's would have, whoever owns it.
+    pub service: Option<&'a Service>,
     pub surroundings: Surroundings<'a>,
-    /// How `Adopt`, `CreatePod` or `UpdatePod` last failed with the present template.
+    /// How `Adopt`, `CreateService`, `CreatePod` or `UpdatePod` last failed with the present template.
     pub setback: Option<&'a Setback>,
+}
+
+impl Observed<'_> {
+    fn exposure(&self) -> Exposure<'_> {
+        Exposure::of(self.server, self.service, self.setback)
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -40,6 +50,8 @@ pub enum Step {
     /// The cache lacks the pod or its node. Failing is final, so ask the API server before saving this status.
     ConfirmLoss(Loss, Box<GameServer>),
     Delete,
+    CreateService,
+    DeleteService,
     CreatePod,
     UpdatePod,
     ProtectPod,
@@ -55,7 +67,11 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Step {
     let has_outlived_its_lifetime =
         server.spec.session.as_ref().is_some_and(|s| s.state == SessionState::Allocated && s.has_expired(now));
     let is_past_deadline = observed.surroundings.deadline(server).is_some_and(|deadline| deadline <= now);
-    if server.is_deleting() {
+    // A balancer is billed, so it does not wait for the garbage collector, nor for a crashed server's logs to be read.
+    let is_over = server.is_leaving() && !server.is_orphaning() && pod.is_none_or(Pod::has_ended);
+    if is_over && matches!(observed.exposure(), Exposure::Made(..)) {
+        Step::DeleteService
+    } else if server.is_deleting() {
         finalize(server, pod, now)
     } else if server.conditions().is_true(condition::SHUTDOWN) || has_outlived_its_lifetime || is_past_deadline {
         Step::Delete
@@ -98,7 +114,8 @@ fn finalize(server: &GameServer, pod: Option<&Pod>, now: Timestamp) -> Step {
     }
 }
 
-fn start(&Observed { server, pod: stranger, setback, .. }: &Observed, now: Timestamp) -> Step {
+fn start(observed: &Observed, now: Timestamp) -> Step {
+    let &Observed { server, pod: stranger, setback, .. } = observed;
     let held_up = |reason, message: &str| save_status(server, status::without_pod(server, reason, message, now));
     if status::has_had_a_pod(server) {
         Step::ConfirmLoss(Loss::Pod, Box::new(status::lost(server, Loss::Pod, now)))
@@ -108,12 +125,16 @@ fn start(&Observed { server, pod: stranger, setback, .. }: &Observed, now: Times
         Step::Adopt
     } else if stranger.is_some() {
         held_up("PodNameTaken", "a pod of this name belongs to something else").unwrap_or(Step::Rest)
+    } else if matches!(observed.exposure(), Exposure::Missing(_)) {
+        // First, so that a balancer is made while the image is pulled.
+        Step::CreateService
     } else {
         Step::CreatePod
     }
 }
 
-fn run(&Observed { server, ref surroundings, setback, .. }: &Observed, pod: &Pod, now: Timestamp) -> Step {
+fn run(observed: &Observed, pod: &Pod, now: Timestamp) -> Step {
+    let (&Observed { server, ref surroundings, setback, .. }, exposure) = (observed, observed.exposure());
     if surroundings.judgement.verdict == Verdict::Dead {
         return Step::SaveStatus(Box::new(status::lost(server, Loss::Machine, now)));
     }
@@ -124,7 +145,7 @@ fn run(&Observed { server, ref surroundings, setback, .. }: &Observed, pod: &Pod
         return step;
     }
     let update = Update::of(server, pod, setback, now);
-    let observed = status::observe(server, pod, surroundings, &update, now);
+    let observed = status::observe(server, pod, surroundings, exposure, &update, now);
     if let Some(restart) = Restart::of(server, pod).filter(|_| !observed.is_stopped())
         && let Some(cleared) = save(server, server.edited(|server| restart.clear_spec(server)))
     {
@@ -135,6 +156,9 @@ fn run(&Observed { server, ref surroundings, setback, .. }: &Observed, pod: &Pod
     }
     if let Some(step) = save_status(server, observed) {
         return step;
+    }
+    if matches!(exposure, Exposure::Missing(refusal) if refusal.is_none_or(|it| !it.holds(now))) {
+        return Step::CreateService;
     }
     match update {
         // The stored status says Updating, and was written against a version that had no session.

@@ -40,6 +40,10 @@ pub fn build(server: &GameServer, sidecar_image: &str) -> Result<Built, String> 
         spec.tolerations.push(json!({"key": key, "operator": "Exists", "effect": "NoExecute"}));
     }
     spec.restart_policy.get_or_insert_with(|| if server.spec.sdk == Sdk::Agones { "Never" } else { "Always" }.into());
+    if server.spec.service.is_some() {
+        // Each Service in a namespace adds variables to new pods, and some thousands of them stop a game from starting.
+        spec.rest.entry("enableServiceLinks").or_insert(false.into());
+    }
     spec.service_account_name.take_if(|account| account.is_empty());
     let account = spec.service_account_name.get_or_insert_with(|| SDK_ACCOUNT.into()).clone();
     if account == SDK_ACCOUNT {

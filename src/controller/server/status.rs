@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{drain::Surroundings, endpoint, restart::Restart, update::Update};
+use super::{drain::Surroundings, endpoint, restart::Restart, service::Exposure, update::Update};
 use crate::api::{
     Condition, GameServer, Object, Pod,
     condition::stored_time,
@@ -49,6 +49,7 @@ pub fn observe(
     stored: &GameServer,
     pod: &Pod,
     surroundings: &Surroundings,
+    exposure: Exposure,
     update: &Update,
     now: Timestamp,
 ) -> GameServer {
@@ -101,7 +102,7 @@ pub fn observe(
     }
     server.status_mut().state = state;
     if state == State::Running {
-        endpoint::publish(&mut server, surroundings.node, now);
+        endpoint::publish(&mut server, surroundings.node, exposure, now);
     }
     conclude(&mut server, pod_ready, now);
     server

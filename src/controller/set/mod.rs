@@ -128,8 +128,9 @@ pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions
     if actions.delete.len() == finishing && actions.edit.is_empty() {
         update_in_place(observed, &mut actions, now);
     }
-    // A pod that is refused, by a quota for example, is retried by its server. More would be refused too.
-    let is_refused = |member: &Member| member.server.trouble().is_some_and(|cause| cause.reason == reason::POD_REFUSED);
+    // A pod or Service that is refused, by a quota for example, is retried by its server. More would be refused too.
+    let refusals = [reason::POD_REFUSED, reason::SERVICE_REFUSED];
+    let is_refused = |member: &Member| member.server.trouble().is_some_and(|cause| refusals.contains(&&*cause.reason));
     if setback.is_none() && census.count(is_refused) == 0 {
         memory.doubts(now).min().into_iter().for_each(|time| actions.wake_by(time));
         let taken = census.size() + census::count(memory.doubts(now));

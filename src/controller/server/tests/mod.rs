@@ -1,6 +1,7 @@
 mod lifecycle;
 mod nodes;
 mod pods;
+mod services;
 
 use serde_json::{Value, json};
 
@@ -10,8 +11,9 @@ use super::{
     pod,
 };
 use crate::{
-    api::{GameServer, Node, Pod, Squad, ports::PortRange},
+    api::{GameServer, Node, Pod, Squad, ports::PortRange, service::Service},
     cache::ports::PortPool,
+    controller::setback::Setback,
     fixtures::{self, at},
 };
 
@@ -20,6 +22,8 @@ struct Case {
     server: GameServer,
     manifest: Value,
     pod: Option<Pod>,
+    service: Option<Service>,
+    setback: Option<Setback>,
     node: Option<Node>,
     squad: Option<Squad>,
     surplus_at: Option<jiff::Timestamp>,
@@ -39,6 +43,8 @@ impl Case {
             server,
             manifest,
             pod: None,
+            service: None,
+            setback: None,
             node: Some(fixtures::node(json!({}))),
             squad: None,
             surplus_at: None,
@@ -70,7 +76,13 @@ impl Case {
                 squad,
                 surplus_at: self.surplus_at,
             };
-            let observed = Observed { server: &self.server, pod: self.pod.as_ref(), surroundings, setback: None };
+            let observed = Observed {
+                server: &self.server,
+                pod: self.pod.as_ref(),
+                service: self.service.as_ref(),
+                surroundings,
+                setback: self.setback.as_ref(),
+            };
             match plan(&observed, at(self.now)) {
                 Step::Save(next) | Step::SaveStatus(next) | Step::ConfirmLoss(_, next) => self.server = *next,
                 step => return step,
