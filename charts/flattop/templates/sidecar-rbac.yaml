@@ -39,6 +39,8 @@ spec:
   variables:
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
+    # The API server has already dropped the part that a request cannot change, so comparing it would be wasted.
+    - {name: isStatus, expression: "request.?subResource.orValue('') == 'status'"}
     - {name: pairs, expression: "[[variables.new, variables.old], [variables.old, variables.new]]"}
   validations:
     - expression: >-
@@ -46,6 +48,7 @@ spec:
       message: a sidecar may write only the GameServer of its own pod
       reason: Forbidden
     - expression: >-
+        variables.isStatus ||
         size(variables.new.spec.filter(key, !(key in ['session', 'current']))) ==
           size(variables.old.spec.filter(key, !(key in ['session', 'current']))) &&
         variables.new.spec.all(key, key in ['session', 'current'] ||
@@ -53,6 +56,7 @@ spec:
       message: in the spec, a sidecar may write only session and current
       reason: Forbidden
     - expression: >-
+        variables.isStatus ||
         ['ownerReferences', 'finalizers'].all(field,
           variables.new.metadata[?field].orValue([]) == variables.old.metadata[?field].orValue([])) &&
         variables.pairs.all(pair, ['labels', 'annotations'].all(field,
@@ -63,6 +67,7 @@ spec:
       message: in the metadata, a sidecar may write only its SDK's labels and annotations
       reason: Forbidden
     - expression: >-
+        !variables.isStatus ||
         variables.pairs.all(pair, pair[0].status.all(key, key == 'conditions' ||
           key in pair[1].status && pair[0].status[key] == pair[1].status[key])) &&
         variables.new.status.?conditions.orValue([]).filter(c, c.type in ['PodReady', 'PodDeleted', 'Reachable', 'UpToDate']) ==
