@@ -425,8 +425,8 @@ spec:
               replicas:
                 default: 0
                 description: >-
-                  How many servers to keep, those with a session included. Ignored when
-                  `autoscale` is set.
+                  How many servers to keep, those with a session included. With `autoscale`, only
+                  the size of a new Squad until a rule decides.
                 format: int32
                 maximum: 2147483647
                 minimum: 0

@@ -51,7 +51,8 @@ use super::{
      "fieldPath": ".autoscale.list.key", "message": "must name one of spec.template.spec.lists"},
 ]))]
 pub struct SquadSpec {
-    /// How many servers to keep, those with a session included. Ignored when `autoscale` is set.
+    /// How many servers to keep, those with a session included. With `autoscale`, only the size of a new Squad until a
+    /// rule decides.
     #[serde(default)]
     pub replicas: u32,
     /// Sizes the Squad by demand, in place of `replicas`, which it never writes.

@@ -42,7 +42,9 @@ pub fn decide(spec: &Autoscale, demand: &Demand, memory: &mut Memory, now: Times
     let present = demand.squad.status.as_ref().map_or(0, |status| status.desired_replicas);
     let mut chain = Chain { demand, memory, now, failures: Vec::new(), consulted: Vec::new(), wake_at: None };
     let (rule, (asked, how), (least, most)) = chain.first_answer(spec).unwrap_or_else(|| {
-        let unchanged = (chain.memory.wanted.unwrap_or(present), "no rule decides, so the size stays".into());
+        let has_been_sized = demand.squad.status.as_ref().is_some_and(|status| status.observed_generation.is_some());
+        let size = if has_been_sized { present } else { demand.squad.spec.replicas };
+        let unchanged = (chain.memory.wanted.unwrap_or(size), "no rule decides, so the size stays".into());
         (String::new(), unchanged, (None, None))
     });
     let Chain { failures, consulted, wake_at, .. } = chain;

@@ -30,6 +30,16 @@ fn a_buffer_is_kept_within_the_bounds() {
 }
 
 #[test]
+fn a_new_squad_has_its_replicas_until_a_rule_decides() {
+    let later = json!({"name": "launch", "buffer": 9, "schedule": {"start": at(3600)}});
+    for (autoscale, made) in
+        [(json!({"rules": [later], "maxReplicas": 9}), 3), (json!({"buffer": 1, "maxReplicas": 9}), 1)]
+    {
+        assert_eq!(World::new(json!({"replicas": 3, "autoscale": autoscale})).made, made, "{autoscale}");
+    }
+}
+
+#[test]
 fn waiting_requests_wake_a_squad_from_zero() {
     for policy in [json!({"buffer": 0}), json!({"buffer": "50%"}), json!({"list": {"key": "players", "buffer": 0}})] {
         let mut world = scaled(&policy);
