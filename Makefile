@@ -57,6 +57,7 @@ upgrade-test:
 
 crds:
 	cargo run --locked --quiet -- crds crds
+	cargo run --locked --quiet -- reference >docs/reference.md
 
 manifests:
 	$(call with,helm) scripts/manifests manifests

@@ -13,7 +13,7 @@ pub mod crypto;
 mod fixtures;
 #[cfg(test)]
 mod fuzz;
-mod manifest;
+pub mod manifest;
 pub mod sidecar;
 pub mod sizing;
 mod validate;

@@ -4,12 +4,21 @@ use serde_json::{Value, json};
 
 use crate::harness::{merged, object, plane::Plane, range, server, squad};
 
-#[tokio::test]
-async fn bad_manifests_are_refused_with_the_field_named() {
-    let plane = Plane::start().await;
-    let ports = |ports: Value| json!({"ports": ports});
-    let containers = |names: &[&str]| json!({"template": {"spec": {"containers": names.iter().map(|name| json!({"name": name, "image": "x"})).collect::<Vec<_>>()}}});
-    let fixed = |inside: u16, protocol: &str| json!({"containerPort": inside, "hostPort": 7777, "protocol": protocol});
+fn ports(ports: Value) -> Value {
+    json!({"ports": ports})
+}
+
+fn containers(names: &[&str]) -> Value {
+    let containers: Value = names.iter().map(|name| json!({"name": name, "image": "x"})).collect();
+    json!({"template": {"spec": {"containers": containers}}})
+}
+
+fn fixed(inside: u16, protocol: &str) -> Value {
+    json!({"containerPort": inside, "hostPort": 7777, "protocol": protocol})
+}
+
+/// Manifests that the API server refuses, each with something that it says.
+pub fn bad_manifests() -> Vec<(Value, &'static str)> {
     let cases = [
         (
             ports(json!([{"containerPortRange": range(1, 5), "hostPortRange": range(9, 5)}])),
@@ -23,6 +32,7 @@ async fn bad_manifests_are_refused_with_the_field_named() {
         ),
         (ports(json!([{"portPolicy": "Random", "containerPort": 1}])), "ports[0].portPolicy"),
         (ports(json!([{"portPolicy": "Dynamic", "containerPort": 1, "hostPort": 2}])), "ports[0].portPolicy"),
+        (ports(json!([{"containerPort": 1, "hostPort": 2, "pool": "voice"}])), "ports[0].pool"),
         (ports(json!([{"containerPort": 65536}])), "ports[0].containerPort"),
         (
             ports(json!([{"portPolicy": "Dynamic", "containerPortRange": range(1, 1001)}])),
@@ -61,7 +71,13 @@ async fn bad_manifests_are_refused_with_the_field_named() {
         ),
         (autoscale(json!({})), "spec.autoscale"),
     ];
-    for (manifest, field) in of_both_kinds.chain(others) {
+    of_both_kinds.chain(others).collect()
+}
+
+#[tokio::test]
+async fn bad_manifests_are_refused_with_the_field_named() {
+    let plane = Plane::start().await;
+    for (manifest, field) in bad_manifests() {
         let refusal = plane.kube.try_apply(&manifest).await.expect_err(&manifest.to_string());
         assert!(refusal.contains(field), "{field} is not named in: {refusal}");
     }
@@ -86,9 +102,8 @@ pub fn is_kept(given: &Value, stored: &Value) -> bool {
     }
 }
 
-#[tokio::test]
-async fn every_field_of_a_carrier_manifest_is_kept() {
-    let plane = Plane::start().await;
+/// Between them, they have every field of Carrier's.
+pub fn carrier_manifests() -> Vec<Value> {
     let spec = json!({
         "health": {"disabled": true}, "sdkServer": {"logLevel": "Info", "grpcPort": 9020, "httpPort": 9021},
         "ports": [{"name": "game", "container": "server", "portPolicy": "Static", "protocol": "TCPUDP", "containerPortRange": range(1, 2), "hostPortRange": range(3, 4)}],
@@ -110,14 +125,19 @@ async fn every_field_of_a_carrier_manifest_is_kept() {
     let target =
         json!({"service": {"namespace": "ops", "name": "hooks", "path": "/ready", "port": 443}, "caBundle": "UEVN"});
     let hook = json!({"name": "loaded", "type": "ReadinessWebhook", "clientConfig": target, "timeoutSeconds": 1, "periodSeconds": 2, "requestPolicy": "Once"});
-    let manifests = [
+    vec![
         object("GameServer", "all", spec.clone()),
         object("GameServer", "no-ports", json!({"ports": null, "template": spec["template"]})),
         object("GameServerSet", "all", set.clone()),
         object("Squad", "all", merged(set, &rollouts)),
         merged(object("WebhookConfiguration", "all", json!({})), &json!({"spec": null, "webhooks": [hook]})),
-    ];
-    for manifest in manifests {
+    ]
+}
+
+#[tokio::test]
+async fn every_field_of_a_carrier_manifest_is_kept() {
+    let plane = Plane::start().await;
+    for manifest in carrier_manifests() {
         let stored = plane.kube.kubectl("create --validate=strict -o json -f -", &manifest.to_string()).await.unwrap();
         assert!(is_kept(&manifest, &serde_json::from_str(&stored).unwrap()), "{manifest}\nbecame\n{stored}");
     }

@@ -1,1 +1,276 @@
-//! `convert`, `validate` and `render`, against the API server that they speak for.
+//! `validate`, `render` and `convert`, held against a real API server and the real controller.
+
+use std::path::Path;
+
+use flattop::{
+    api::{GameServer, Object, Squad},
+    manifest,
+};
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::admission::{bad_manifests, carrier_manifests, is_kept};
+use crate::harness::{
+    kube::Kube,
+    merged,
+    nodes::Nodes,
+    plane::Plane,
+    process::{FLATTOP, Scratch, command, output},
+    server, squad,
+};
+
+async fn flattop(arguments: &str, input: &str) -> Result<String, String> {
+    output(command(FLATTOP).current_dir(env!("CARGO_MANIFEST_DIR")).args(arguments.split(' ')), input).await
+}
+
+/// Whether it succeeded, its standard output and its standard error.
+async fn outcome(arguments: &[&str], file: &Path) -> (bool, String, String) {
+    let ended = command(FLATTOP).args(arguments).arg(file).output().await.unwrap();
+    (ended.status.success(), String::from_utf8(ended.stdout).unwrap(), String::from_utf8(ended.stderr).unwrap())
+}
+
+/// What `validate` finds in each manifest.
+async fn findings(manifests: &[Value]) -> Vec<Vec<String>> {
+    let (folder, text) = (Scratch::new(), manifests.iter().map(Value::to_string).collect::<Vec<_>>().join("\n---\n"));
+    let (_, listed, errors) = outcome(&["validate", "-o", "json"], &folder.write("all.yaml", text)).await;
+    let mut findings = vec![Vec::new(); manifests.len()];
+    for finding in serde_json::from_str::<Vec<Value>>(&listed).expect(&errors) {
+        let (line, text) = (finding["line"].as_u64().unwrap(), |key: &str| finding[key].as_str().unwrap());
+        findings[usize::try_from(line / 2).unwrap()].push(format!("{}: {}", text("field"), text("message")));
+    }
+    findings
+}
+
+/// Asks the API server to create each one, as kubectl would, but to keep none.
+async fn refusals(kube: &Kube, manifests: &[Value]) -> Vec<Option<String>> {
+    let ask = async |manifest: &Value| {
+        let (version, kind) = (manifest["apiVersion"].as_str().unwrap(), manifest["kind"].as_str().unwrap());
+        let api = if version == "v1" { "api" } else { "apis" };
+        let path =
+            format!("/{api}/{version}/namespaces/games/{}s?dryRun=All&fieldValidation=Strict", kind.to_lowercase());
+        let request = http::Request::post(path).header("content-type", "application/json");
+        let request = request.body(manifest.to_string().into_bytes()).unwrap();
+        kube.cluster.client().request_text(request).await.err().map(|error| error.to_string())
+    };
+    stream::iter(manifests).map(ask).buffered(4).collect().await
+}
+
+/// A copy for each way to spoil each value in a manifest. Some are still valid.
+fn mutations(manifest: &Value, pointer: &str, all: &mut Vec<Value>) {
+    let value = manifest.pointer(pointer).unwrap();
+    let (inner, others): (Vec<String>, Value) = match value {
+        Value::Object(fields) => (
+            fields.keys().cloned().collect(),
+            json!([null, {}, "x", merged::<Value>(value.clone(), &json!({"Not a key": "x"}))]),
+        ),
+        Value::Array(items) => {
+            ((0..items.len()).map(|it| it.to_string()).collect(), json!([null, [], [items[0], items[0]], {}]))
+        }
+        Value::String(_) => (Vec::new(), json!([null, "", "Not valid!", "a".repeat(64), 7])),
+        Value::Number(_) => (Vec::new(), json!([null, -1, 0, 1.5, 70_000, 3_000_000_000_u32, "7"])),
+        _ => (Vec::new(), json!([null, "true"])),
+    };
+    for other in others.as_array().unwrap() {
+        let mut copy = manifest.clone();
+        *copy.pointer_mut(pointer).unwrap() = other.clone();
+        all.push(copy);
+    }
+    // The API server takes the inside of a pod template on trust, so that has a test of its own.
+    if !pointer.ends_with("/template") || value["spec"]["containers"].is_null() {
+        for key in inner {
+            mutations(manifest, &format!("{pointer}/{key}"), all);
+        }
+    }
+}
+
+#[tokio::test]
+async fn validate_and_the_api_server_agree() {
+    let plane = Plane::start().await;
+    let (bad, said): (Vec<_>, Vec<_>) = bad_manifests().into_iter().unzip();
+    for (found, said) in findings(&bad).await.iter().zip(said) {
+        let field = said.split(':').next().unwrap();
+        assert!(found.iter().any(|finding| finding.contains(field)), "{field} is not named in {found:?}");
+    }
+
+    let converted = manifest::parse(&flattop("convert e2e/agones", "").await.unwrap()).unwrap();
+    let chosen = converted
+        .into_iter()
+        .filter(|it| ["everything", "by-chain", "by-list"].iter().any(|name| it["metadata"]["name"] == *name));
+    let good: Vec<_> = carrier_manifests().into_iter().chain(chosen).collect();
+    assert_eq!(findings(&good).await.concat(), Vec::<String>::new());
+    let mut corpus = [good.clone(), bad].concat();
+    for manifest in &good {
+        for part in ["/metadata", "/spec", "/webhooks"].into_iter().filter(|part| manifest.pointer(part).is_some()) {
+            mutations(manifest, part, &mut corpus);
+        }
+    }
+    let (ours, theirs) = tokio::join!(findings(&corpus), refusals(&plane.kube, &corpus));
+    let refused = theirs.iter().flatten().count();
+    println!("the API server refuses {refused} of {} manifests", corpus.len());
+    assert!(refused > 500 && corpus.len() - refused > 200);
+    // Only the controller reads these.
+    let is_beyond_it = |finding: &String| finding.contains("schedule: timeZone") || finding.contains("schedule: cron");
+    let differences = corpus
+        .iter()
+        .zip(ours)
+        .zip(theirs)
+        .filter(|((_, ours), theirs)| ours.iter().all(is_beyond_it) == theirs.is_some());
+    let differences: Vec<_> =
+        differences.map(|((manifest, ours), theirs)| format!("{ours:?} against {theirs:?}: {manifest}")).collect();
+    assert!(differences.is_empty(), "{}", differences.join("\n\n"));
+}
+
+#[tokio::test]
+async fn validate_refuses_the_pod_templates_whose_pods_the_api_server_refuses() {
+    let plane = Plane::start().await;
+    plane.kube.run("create serviceaccount default").await;
+    let game = |more: Value| json!({"containers": [merged::<Value>(json!({"name": "server", "image": "x"}), &more)]});
+    let pod = |more: Value| merged::<Value>(game(json!({})), &more);
+    let cases = [
+        (game(json!({"resources": {"requests": {"cpu": 0.5}, "limits": {"cpu": "1", "memory": "1e9"}}})), None),
+        (game(json!({"readinessProbe": {"tcpSocket": {"port": "game"}}, "imagePullPolicy": "", "env": null})), None),
+        (
+            merged(
+                game(json!({"volumeMounts": [{"name": "a", "mountPath": "/a"}]})),
+                &json!({"volumes": [{"name": "a", "emptyDir": {}}]}),
+            ),
+            None,
+        ),
+        (game(json!({"resoures": {}})), Some("containers[0].resoures")),
+        (game(json!({"env": [{"name": "A", "value": 1}]})), Some("env[0].value")),
+        (game(json!({"env": [{"value": "1"}]})), Some("env[0].name")),
+        (game(json!({"args": "--fast"})), Some("args")),
+        (game(json!({"resources": {"limits": {"memory": "1GB"}}})), Some("limits.memory")),
+        (game(json!({"resources": {"limits": {"cpu": "500m"}, "requests": {"cpu": 1}}})), Some("requests.cpu")),
+        (game(json!({"imagePullPolicy": "always"})), Some("imagePullPolicy")),
+        (game(json!({"name": "Server"})), Some("containers[0].name")),
+        (game(json!({"ports": [{"containerPort": 1, "protocol": "udp"}]})), Some("ports[0].protocol")),
+        (game(json!({"ports": [{"containerPort": 70000}]})), Some("ports[0].containerPort")),
+        (game(json!({"volumeMounts": [{"name": "absent", "mountPath": "/a"}]})), Some("volumeMounts[0].name")),
+        (pod(json!({"initContainers": [{"name": "server", "image": "x"}]})), Some("initContainers[0].name")),
+        (pod(json!({"initContainers": [{"name": "fetch"}]})), Some("initContainers[0].image")),
+        (pod(json!({"nodeSelector": {"spot": true}})), Some("nodeSelector.spot")),
+        (pod(json!({"restartPolicy": "never"})), Some("restartPolicy")),
+        (pod(json!({"dnsPolicy": "Cluster"})), Some("dnsPolicy")),
+        (pod(json!({"tolerations": [{"key": "a", "operator": "Exist"}]})), Some("tolerations[0].operator")),
+        (pod(json!({"affinity": {"nodeAfinity": {}}})), Some("affinity.nodeAfinity")),
+    ];
+    let pods = cases
+        .clone()
+        .map(|(spec, _)| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec}));
+    let squads = cases.clone().map(|(spec, _)| squad("a", json!({}), json!({"template": {"spec": spec}})));
+    let (ours, theirs) = tokio::join!(findings(&squads), refusals(&plane.kube, &pods));
+    for (((spec, field), ours), theirs) in cases.iter().zip(ours).zip(theirs) {
+        assert_eq!([ours.len(), theirs.iter().len()], [field.iter().len(); 2], "{spec}: {ours:?} against {theirs:?}");
+        assert!(field.is_none_or(|field| ours[0].contains(&format!("{field}: "))), "{ours:?}");
+    }
+}
+
+#[tokio::test]
+async fn each_kind_of_agones_manifest_converts_passes_validate_and_runs() {
+    let plane = Plane::start().await;
+    let (kube, _leader) = (&plane.kube, plane.leader(&["--port-pools=voice=9000-9009"]).await);
+    let _nodes = Nodes::start(kube, 1).await;
+    let yaml = flattop("convert e2e/agones", "").await.unwrap();
+    assert_eq!(flattop("validate -", &yaml).await.unwrap(), "12 objects valid; 1 of other APIs not checked");
+    assert_eq!(flattop("convert -", &yaml).await.unwrap(), yaml);
+
+    // What kubectl reads in the YAML is what was meant, which the JSON shows.
+    let meant = manifest::parse(&flattop("convert e2e/agones -o json", "").await.unwrap()).unwrap();
+    let stored = kube.kubectl("create --validate=strict -o json -f -", &yaml).await.unwrap();
+    let stored: Vec<Value> = serde_json::Deserializer::from_str(&stored).into_iter().map(Result::unwrap).collect();
+    assert_eq!(meant.len(), stored.len());
+    for (meant, stored) in meant.iter().zip(&stored) {
+        assert!(is_kept(meant, stored), "{meant}\nbecame\n{stored}");
+    }
+
+    let sizes =
+        [("rolling", 2), ("by-buffer", 2), ("by-counter", 2), ("by-list", 1), ("by-schedule", 1), ("by-wasm", 1)];
+    for (name, size) in sizes {
+        let has_its_size =
+            |it: &Squad| it.status.as_ref().is_some_and(|it| (it.desired_replicas, it.counts.replicas) == (size, size));
+        kube.when(name, "to have its size", has_its_size).await;
+    }
+    let placed = kube.when("everything", "to have an endpoint", |it: &GameServer| it.status().endpoint.is_some()).await;
+    let ports = placed.agones_ports();
+    let names: Vec<_> = ports.iter().map(|(name, _)| name.as_str()).collect();
+    assert_eq!(names, ["game", "both-tcp", "admin", "voice", "proxy", "inside", "both-udp"]);
+    assert_eq!([ports[2].1, ports[3].1, ports[5].1, ports[6].1], [8001, 9000, 9100, ports[1].1]);
+}
+
+#[tokio::test]
+async fn render_prints_the_pod_that_the_controller_makes() {
+    let (plane, _leader, _nodes) = Plane::running(1).await;
+    let in_place = json!({"replicas": 1, "strategy": {"type": "InplaceUpdate"}});
+    let manifests = [
+        server("one", json!({"sdk": "Carrier"})),
+        squad("rolling", json!({"replicas": 1}), json!({"sdk": "Agones", "template": {"spec": {"hostNetwork": true}}})),
+        squad("in-place", in_place, json!({})),
+    ];
+    let mut known = Vec::new();
+    for (manifest, pool) in manifests.iter().zip(["10000-20000", "10001-20000", "10004-20000"]) {
+        plane.kube.apply(manifest).await;
+        let servers = plane
+            .kube
+            .servers_when("a new pod", |all| {
+                all.iter().filter(|it| it.status().endpoint.is_some()).count() > known.len()
+            })
+            .await;
+        let name = servers.iter().map(|it| it.name().to_owned()).find(|name| !known.contains(name)).unwrap();
+        let made: Value = serde_json::from_str(&plane.kube.run(&format!("get pod {name} -o json")).await).unwrap();
+
+        let arguments = format!("render - -o json -n games --sidecar-image=flattop:test --ports={pool}");
+        let rendered = flattop(&arguments, &manifest.to_string())
+            .await
+            .unwrap()
+            .replace("xxxxx", name.rsplit('-').next().unwrap());
+        // The API server fills in its defaults, as it did for the other.
+        let filled = plane
+            .kube
+            .kubectl(
+                "create --dry-run=server -o json -f -",
+                &rendered.replacen(&format!("\"name\": \"{name}\""), "\"name\": \"copy\"", 1),
+            )
+            .await;
+        let filled: Value = serde_json::from_str(&filled.unwrap()).unwrap();
+        assert_eq!(filled["spec"], merged::<Value>(made["spec"].clone(), &json!({"nodeName": null})));
+        for part in ["labels", "annotations"] {
+            assert_eq!(filled["metadata"][part], made["metadata"][part]);
+        }
+        known.push(name);
+    }
+}
+
+#[tokio::test]
+async fn findings_give_file_line_and_field_and_a_pipe_gets_all_or_nothing() {
+    let folder = Scratch::new();
+    let squad = include_str!("../../examples/squad.yaml");
+    folder.write("a.yaml", "a: [\n");
+    let typo = folder
+        .write("b.yml", format!("\u{feff}{}", squad.replace("requests", "\"request\\e[2J\"").replace('\n', "\r\n")));
+    folder.write("c.txt", "not a manifest");
+    let (passed, found, said) = outcome(&["validate"], &folder.path("")).await;
+    let found: Vec<_> =
+        found.lines().map(|line| line.strip_prefix(folder.path("").to_str().unwrap()).unwrap()).collect();
+    let field = "spec.template.spec.template.spec.containers[0].resources.request\u{fffd}[2J";
+    assert!(found[0].starts_with("a.yaml:"), "{found:?}");
+    assert_eq!(found[1..], [format!("b.yml:19: Squad/arena: {field}: unknown field")]);
+    assert_eq!((passed, said.as_str()), (false, "error: found 2 problems\n"));
+
+    let fleet = include_str!("../../examples/agones/arena.yaml");
+    let refused = [
+        ("render", typo, "b.yml:19"),
+        ("convert", folder.write("orphan", fleet.replace("fleetName: arena", "fleetName: other")), "orphan:32"),
+        ("convert", folder.write("empty", "# nothing\n"), "holds no manifest"),
+        ("render", folder.write("large", vec![b' '; (16 << 20) + 1]), "larger than 16 MiB"),
+        ("convert", folder.write("wide", b"\xff\xfea\0"), "not UTF-8"),
+        ("render", folder.write("pool", squad.replace("name: game,", "pool: voice,")), "there is no port pool"),
+    ];
+    for (name, file, cause) in refused {
+        let (passed, printed, said) = outcome(&[name], &file).await;
+        assert!(!passed && printed.is_empty() && said.contains(cause), "{cause} is not in: {said}");
+    }
+    let (passed, _, said) = outcome(&["convert"], &folder.write("fleet", fleet)).await;
+    assert!(passed && said.contains("fleet:14: Fleet/arena: spec.template.spec.ports[0]: host ports"), "{said}");
+    assert!(flattop("validate examples", "").await.unwrap().ends_with("objects valid"));
+}

@@ -1,1 +1,135 @@
-//! Judges manifests as the API server would, without one.
+//! Judges manifests as the API server would, without one, and then as the controller would.
+//!
+//! The schemas and rules are those of the generated definitions, and for a pod template those of Kubernetes' own types.
+
+mod metadata;
+mod pod;
+mod rules;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::cell::OnceCell;
+
+use k8s_openapi::{api::core::v1::PodTemplateSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde_json::{Value, json};
+
+use self::{rules::Rules, schema::Schema};
+use crate::{
+    api::{
+        autoscale::Schedule,
+        crd,
+        names::{GROUP, VERSION},
+    },
+    controller::autoscale::schedule,
+    convert,
+    manifest::{self, Remark, group_and_kind},
+};
+
+pub struct Validator {
+    kinds: Vec<Kind>,
+    metadata: Schema,
+    pod_template: Schema,
+}
+
+struct Kind {
+    name: String,
+    schema: Schema,
+    /// Compiling them takes longer than judging a small file.
+    rules: OnceCell<Rules>,
+}
+
+/// Whether [`Validator::check`] looks inside this object.
+pub fn is_ours(object: &Value) -> bool {
+    group_and_kind(object).0 == GROUP
+}
+
+impl Validator {
+    pub fn new() -> Self {
+        let kind = |(_, mut definition): (String, Value)| {
+            let mut root = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+            // Every resource has these, and no definition lists them.
+            for field in ["apiVersion", "kind", "metadata"] {
+                root["properties"][field] = json!({});
+            }
+            let name = definition["spec"]["names"]["kind"].as_str().unwrap_or_default().into();
+            Kind { name, schema: Schema::new(root), rules: OnceCell::new() }
+        };
+        Self {
+            kinds: crd::definitions().into_iter().map(kind).collect(),
+            metadata: Schema::of::<ObjectMeta>(),
+            pod_template: Schema::of::<PodTemplateSpec>(),
+        }
+    }
+
+    /// All that is wrong with an object. One of another API has nothing wrong with it, if it says what it is.
+    pub fn check(&self, object: &Value) -> Vec<Remark> {
+        let kind = match self.kind_of(object) {
+            Ok(Some(kind)) => kind,
+            Ok(None) => return Vec::new(),
+            Err(remark) => return vec![remark],
+        };
+        let mut object = object.clone();
+        manifest::drop_nulls(&mut object);
+        let mut verdict = kind.schema.check(&object, "");
+        verdict.extend(self.metadata.check(object.get("metadata").unwrap_or(&json!({})), "metadata"));
+        // As in the API server, rules wait until the types and bounds that they rely on hold.
+        let is_sound = verdict.is_sound();
+        let mut remarks = verdict.remarks;
+        remarks.extend(metadata::check(&object["metadata"]));
+        if is_sound {
+            remarks.extend(kind.rules.get_or_init(|| Rules::new(kind.schema.root())).check(&object));
+            remarks.extend(unreadable_schedules(&object));
+        }
+        let mut places =
+            ["spec.template.spec.template", "spec.template"].into_iter().skip((kind.name == "GameServer").into());
+        if let Some(path) = places.next()
+            && let Some(template) = object.pointer(&format!("/{}", path.replace('.', "/")))
+        {
+            remarks.extend(self.pod_template.check(template, path).remarks);
+            remarks.extend(pod::check(&template["spec"], &format!("{path}.spec")));
+        }
+        // Both schemas of a pod template type some of its fields.
+        remarks.sort();
+        remarks.dedup();
+        remarks
+    }
+
+    fn kind_of(&self, object: &Value) -> Result<Option<&Kind>, Remark> {
+        if !object.is_object() {
+            return Err(Remark::new("", "this is not an object with an apiVersion and a kind"));
+        }
+        if let Some(field) = ["apiVersion", "kind"].into_iter().find(|it| object[it].as_str().is_none_or(str::is_empty))
+        {
+            return Err(Remark::new(field, "is required"));
+        }
+        let (group, name) = group_and_kind(object);
+        if convert::is_agones(group) {
+            return Err(Remark::new("apiVersion", "this is for Agones: run `flattop convert` on it"));
+        }
+        let kind = self.kinds.iter().find(|kind| kind.name == name);
+        // Other APIs have kinds of the same names, but no group like ours, and always a group.
+        let is_meant_for_us = schema::nearest(group, [GROUP]).is_some() || kind.is_some() && !group.contains('.');
+        match kind {
+            _ if !is_meant_for_us => Ok(None),
+            Some(_) if object["apiVersion"] == format!("{GROUP}/{VERSION}") => Ok(kind),
+            Some(_) => Err(Remark::new("apiVersion", format!("must be {GROUP}/{VERSION}"))),
+            // Such as the autoscaler in autoscaling.ocgi.dev.
+            None if group != GROUP => Ok(None),
+            None => {
+                let names: Vec<_> = self.kinds.iter().map(|kind| kind.name.as_str()).collect();
+                Err(Remark::new("kind", format!("must be one of {}", names.join(", "))))
+            }
+        }
+    }
+}
+
+/// The API server cannot read a cron field or a time zone, and the rule would fail in the cluster.
+fn unreadable_schedules(object: &Value) -> impl Iterator<Item = Remark> {
+    let rules = object["spec"]["autoscale"]["rules"].as_array().into_iter().flatten();
+    rules.enumerate().filter_map(|(index, rule)| {
+        let schedule: Schedule = manifest::typed(&rule["schedule"]).ok()?;
+        let cause = schedule::window(&schedule, jiff::Timestamp::UNIX_EPOCH).err()?;
+        Some(Remark::new(format!("spec.autoscale.rules[{index}].schedule"), cause))
+    })
+}
