@@ -41,6 +41,7 @@ use crate::{
     api::{Key, Object, Squad, names::label, verdict::Drainable},
     cache::Cache,
     clock,
+    controller::metrics,
     controller::{set::member, writer::Writer},
     wire::{
         MAX_MESSAGE,
@@ -78,6 +79,21 @@ impl Allocator {
     }
 
     async fn serve(
+        &self,
+        identity: &Identity,
+        headers: &HeaderMap,
+        message: AllocationRequest,
+    ) -> Result<Response<AllocationResponse>, Status> {
+        let measured = metrics::process::Request::begin();
+        let reply = self.answer(identity, headers, message).await;
+        match &reply {
+            Ok(_) => measured.succeed(validate::wait(headers).is_ok_and(|wait| !wait.is_zero())),
+            Err(status) => measured.fail(status),
+        }
+        reply
+    }
+
+    async fn answer(
         &self,
         identity: &Identity,
         headers: &HeaderMap,
@@ -135,7 +151,8 @@ async fn identify(
     mut request: extract::Request,
     next: middleware::Next,
 ) -> axum::response::Response {
-    match allocator.gate.identify(&peer, request.headers()).await {
+    let identity = allocator.gate.identify(&peer, request.headers()).await;
+    match identity.inspect_err(|status| metrics::process::Request::begin().fail(status)) {
         Ok(identity) => {
             peer.welcome();
             request.extensions_mut().insert(identity);

@@ -19,6 +19,7 @@ pub mod service;
 pub mod session;
 pub mod set;
 pub mod squad;
+pub mod stage;
 pub mod tally;
 pub mod verdict;
 pub mod webhook;

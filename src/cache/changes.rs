@@ -32,6 +32,7 @@ impl Cached for GameServer {
         }
         cache.servers_by_owner.update(change);
         cache.count_matches(change);
+        cache.records.server_changed(change, &cache.servers);
         change.both().for_each(|server| cache.wake_fleet_of(server));
         if let Some(key) = change.both().next().map(|server| server.key()) {
             cache.desk.observe(&key, change.new.as_ref(), clock::now());
@@ -130,6 +131,7 @@ impl Cached for Squad {
     }
 
     fn changed(cache: &mut Cache, change: &Change<Self>) {
+        cache.records.squad_changed(change);
         if let Change { old: Some(squad), new: None } = change {
             cache.desk.prefer(squad, None);
         }

@@ -6,9 +6,9 @@
 mod changes;
 mod index;
 pub mod ports;
-mod store;
+pub mod store;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -23,11 +23,11 @@ use self::{index::Index, ports::PortPool, store::Store};
 use crate::{
     allocator::desk::Desk,
     api::{
-        GameServer, GameServerSet, Key, Node, Object, Pod, Squad, budget::Budget, names::label, service::Service,
-        verdict::Verdict,
+        GameServer, GameServerSet, Key, Node, Object, Pod, Squad, budget::Budget, service::Service, verdict::Verdict,
     },
     clock,
     cluster::watch::Event,
+    controller::metrics::servers::Records,
 };
 
 /// What keeps a group of servers at its size: a Squad with all its sets, or a set that has no Squad.
@@ -61,6 +61,7 @@ pub struct Cache {
     pub budgets: Store<Budget>,
     pub ports: PortPool,
     pub desk: Desk,
+    pub records: Records,
     namespaces: BTreeSet<String>,
     servers_by_owner: Index<GameServer>,
     sets_by_owner: Index<GameServerSet>,
@@ -87,6 +88,7 @@ impl Cache {
             budgets: Store::default(),
             ports,
             desk,
+            records: Records::default(),
             namespaces: [String::new()].into(),
             servers_by_owner: Index::new(|server| server.controller().map(|owner| &*owner.uid)),
             sets_by_owner: Index::new(|set| set.controller().map(|owner| &*owner.uid)),
@@ -160,7 +162,7 @@ impl Cache {
     }
 
     pub fn squad_of(&self, server: &GameServer) -> Option<&Arc<Squad>> {
-        self.squads.get(&Key::new(server.ns(), server.label(label::SQUAD).filter(|_| server.is_in_a_set())?))
+        self.squads.get(&Key::new(server.ns(), server.squad_name()?))
     }
 
     /// When the server's node will have had no live server for `delay`. The node that its Squad would allocate on

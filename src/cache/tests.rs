@@ -10,7 +10,7 @@ use crate::{
     fixtures,
 };
 
-fn cache() -> Cache {
+pub fn cache() -> Cache {
     let (servers, fleets, lanes, nodes, budgets) = (
         unbounded_channel().0,
         unbounded_channel().0,

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    Format, print, printable,
+    Format, dial, print, printable,
     target::{self, Target},
 };
 use crate::{
@@ -34,7 +34,7 @@ const RETRY_FOR: Duration = Duration::from_secs(20);
 #[derive(clap::Args)]
 pub struct Options {
     /// The Squad to take a server from
-    #[arg(value_parser = |text: &str| target::name(text.strip_prefix("squad/").unwrap_or(text)))]
+    #[arg(value_parser = target::squad)]
     squad: String,
     /// Allocating again with the same id gives the same server
     #[arg(long, value_name = "ID")]
@@ -69,8 +69,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         return format.print(&reply);
     }
     let AllocationResponse { game_server_name, address, ports, .. } = json::read(reply)?;
-    let host = if address.contains(':') { format!("[{address}]") } else { address };
-    let dial = ports.first().map_or(host.clone(), |first| format!("{host}:{}", first.port));
+    let dial = dial(&address, ports.first().map(|first| first.port));
     print(printable(&format!("{game_server_name} {dial}")))
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{
     Format, print, table,
-    target::{self, Target},
+    target::{self, Kind, Target},
 };
 use crate::{
     api::{
@@ -49,9 +49,10 @@ enum Subject {
 }
 
 fn subject(text: &str) -> anyhow::Result<Subject> {
-    match text.split_once('/') {
-        Some(("node" | "nodes" | "no", name)) => target::name(name).map(Subject::Node),
-        Some(("squad" | "squads" | "sqd", name)) => target::name(name).map(Subject::Squad),
+    match target::subject(text) {
+        Ok((Kind::Node, Some(name))) => Ok(Subject::Node(name)),
+        Ok((Kind::Squad, Some(name))) => Ok(Subject::Squad(name)),
+        Err(error) if text.contains('/') => Err(error),
         _ => bail!("give node/NAME or squad/NAME"),
     }
 }

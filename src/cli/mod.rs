@@ -1,16 +1,21 @@
 //! The command line.
 
 mod allocate;
+mod completion;
 mod cost;
 mod drain;
 mod files;
-mod nodes;
+mod invocation;
+mod rollout;
+mod status;
+mod style;
 mod table;
 mod target;
+mod top;
 
 use std::{
     fs,
-    io::{ErrorKind, IsTerminal, Write},
+    io::{ErrorKind, Write},
     path::PathBuf,
     process::ExitCode,
 };
@@ -23,6 +28,7 @@ use tokio::{
 };
 use tracing::level_filters::LevelFilter;
 
+use self::{invocation::Invocation, style::Palette};
 use crate::{api::crd, controller, sidecar};
 
 #[derive(Parser)]
@@ -41,15 +47,12 @@ enum Command {
     Allocate(allocate::Options),
     /// Stop allocation on a node or in a Squad, and wait for its matches to end
     Drain(drain::Options),
-    /// Show each node's verdict, inventory and servers
-    Status {
-        #[arg(value_parser = ["nodes"])]
-        subject: String,
-        #[arg(long, short, value_name = "FORMAT")]
-        output: Option<Format>,
-        #[command(flatten)]
-        target: target::Target,
-    },
+    /// Show Squads, their revisions and servers, or nodes, and why anything is not ready
+    Status(status::Options),
+    /// Follow, hold, promote or undo the rollout of a Squad
+    Rollout(rollout::Options),
+    /// Watch Squads, allocations and nodes in the terminal
+    Top(top::Options),
     #[command(flatten)]
     Files(files::Command),
     #[command(flatten)]
@@ -58,6 +61,8 @@ enum Command {
     Controller(controller::Settings),
     /// Serve the SDK to a game, in its pod or on a developer's desk
     Sidecar(sidecar::Settings),
+    /// Print the script that completes commands in a shell
+    Completion { shell: clap_complete::Shell },
     /// Write the custom resource definitions
     #[command(hide = true)]
     Crds { folder: PathBuf },
@@ -78,6 +83,14 @@ impl Format {
     }
 }
 
+/// A failure that a pipeline can tell from the others by its exit code. Theirs is 1, and that of bad usage 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Exit {
+    code: u8,
+    message: String,
+}
+
 pub fn main() -> ExitCode {
     // A task that has died would leave its work undone for ever. A process that has died is replaced.
     let report = std::panic::take_hook();
@@ -85,11 +98,15 @@ pub fn main() -> ExitCode {
         report(panic);
         std::process::exit(101);
     }));
-    match run(Cli::parse()) {
+    let outcome = match Invocation::of(std::env::args_os().collect()) {
+        Invocation::Run(arguments) => run(Cli::parse_from(arguments)),
+        Invocation::Complete(words) => print(completion::for_kubectl(&words)),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", printable(&format!("{error:#}")));
-            ExitCode::FAILURE
+            error.downcast_ref::<Exit>().map_or(ExitCode::FAILURE, |exit| exit.code.into())
         }
     }
 }
@@ -100,7 +117,7 @@ fn run(Cli { command, log_level }: Cli) -> anyhow::Result<()> {
         Command::Controller(_) | Command::Sidecar(sidecar::Settings { local: false, .. }) => {
             logs.json().flatten_event(true).init();
         }
-        Command::Sidecar(_) => logs.with_ansi(std::io::stdout().is_terminal()).init(),
+        Command::Sidecar(_) => logs.with_ansi(Palette::of_stdout().has_colour).init(),
         _ => logs.with_ansi(false).with_writer(std::io::stderr).init(),
     }
     // A sidecar runs beside every game, and one thread is what keeps it small.
@@ -112,7 +129,10 @@ fn run(Cli { command, log_level }: Cli) -> anyhow::Result<()> {
         match command {
             Command::Allocate(options) => allocate::run(options).await,
             Command::Drain(options) => drain::run(options).await,
-            Command::Status { output, target, .. } => nodes::status(&target.connect().await?.0, output).await,
+            Command::Status(options) => status::run(options).await,
+            Command::Rollout(options) => Box::pin(rollout::run(options)).await,
+            Command::Top(options) => top::run(options).await,
+            Command::Completion { shell } => print(completion::script(shell).trim_end()),
             Command::Files(command) => files::run(command).await,
             Command::Cost(command) => cost::run(command).await,
             Command::Controller(settings) => controller::run(settings, stop_signal()?).await,
@@ -154,4 +174,10 @@ fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
 /// Text from a cluster or a file, made safe for a terminal.
 fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
+/// An address and a port as a player would type them.
+fn dial(address: &str, port: Option<impl std::fmt::Display>) -> String {
+    let host = if address.contains(':') { format!("[{address}]") } else { address.into() };
+    port.map_or(host.clone(), |port| format!("{host}:{port}"))
 }

@@ -14,7 +14,10 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::api::{Key, Object};
+use crate::{
+    api::{Key, Object},
+    controller::metrics,
+};
 
 /// The API server gives up on a write of one of our own kinds after this long. A new leader relies on it.
 pub const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -110,7 +113,7 @@ impl Cluster {
     pub async fn create<K: Object>(&self, namespace: &str, object: &(impl Serialize + Sync)) -> Result<K, Fault> {
         let body = serde_json::to_vec(object).map_err(|error| Fault::Invalid(error.to_string()))?;
         let request = path::<K>(namespace).create(&PostParams::default(), body);
-        self.send(request.and_then(|request| with_query(request, "fieldValidation=Strict")), write_timeout::<K>()).await
+        self.write::<K, _>("create", request.and_then(|request| with_query(request, "fieldValidation=Strict"))).await
     }
 
     /// Writes what differs outside the status, provided that the stored object is still `old`.
@@ -139,7 +142,7 @@ impl Cluster {
             Some(subresource) => path.patch_subresource(subresource, &key.name, &params, patch),
             None => path.patch(&key.name, &params, patch),
         };
-        self.send(request, write_timeout::<K>()).await
+        self.write::<K, _>("patch", request).await
     }
 
     /// Deletes the object only if it is still as given, so a claim made meanwhile wins.
@@ -157,8 +160,15 @@ impl Cluster {
         let params =
             DeleteParams::default().preconditions(Preconditions { uid: Some(object.id().into()), resource_version });
         let request = path::<K>(object.ns()).delete(object.name(), &params);
-        let reply: Box<serde_json::value::RawValue> = self.send(request, write_timeout::<K>()).await?;
+        let reply: Box<serde_json::value::RawValue> = self.write::<K, _>("delete", request).await?;
         Ok(serde_json::from_str(reply.get()).ok().filter(K::is_deleting))
+    }
+
+    async fn write<K: Object, T: DeserializeOwned>(&self, verb: &'static str, request: Built) -> Result<T, Fault> {
+        let began = std::time::Instant::now();
+        let reply = self.send(request, write_timeout::<K>()).await;
+        metrics::process::count_write::<K>(verb, reply.as_ref().err(), began);
+        reply
     }
 
     async fn send<T: DeserializeOwned>(&self, request: Built, timeout: Duration) -> Result<T, Fault> {

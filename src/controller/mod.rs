@@ -4,6 +4,7 @@ pub mod autoscale;
 mod budgets;
 pub mod events;
 pub mod fleet;
+pub mod metrics;
 pub mod node;
 pub mod queue;
 pub mod server;
@@ -79,7 +80,7 @@ pub struct Settings {
     /// The port of the allocator
     #[arg(long, value_name = "PORT", default_value_t = 8443)]
     allocator_port: u16,
-    /// The port of /healthz and /readyz
+    /// The port of /healthz, /readyz and /metrics
     #[arg(long, value_name = "PORT", default_value_t = 8080)]
     health_port: u16,
     #[command(flatten)]
@@ -217,13 +218,17 @@ async fn mirror<K: Cached>(writer: Arc<Writer>, scope: Scope, listed: Arc<Notify
 
 /// A standby is ready once it knows who leads, because it passes callers on.
 async fn serve_health(listener: TcpListener, leader: watch::Receiver<Leader>, allocator: Arc<Allocator>) {
+    let source = allocator.clone();
+    let metrics = async move || metrics::serve(source.writer.get().cloned()).await;
     let ready = async move || match *leader.borrow() {
         Leader::Unknown => (StatusCode::SERVICE_UNAVAILABLE, "has not read the lease"),
         Leader::Us if !allocator.writer.initialized() => (StatusCode::SERVICE_UNAVAILABLE, "reading the cluster"),
         Leader::Us => (StatusCode::OK, "leading"),
         Leader::Other(_) | Leader::Nobody => (StatusCode::OK, "standing by"),
     };
-    axum::serve(listener, Router::new().route("/healthz", get("ok")).route("/readyz", get(ready))).await.ok();
+    let routes =
+        Router::new().route("/healthz", get("ok")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+    axum::serve(listener, routes).await.ok();
 }
 
 /// By default the sidecar is the very image that the controller runs, so one setting moves both.

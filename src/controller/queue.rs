@@ -17,6 +17,7 @@ use tracing::warn;
 use crate::{
     clock,
     cluster::{Fault, backoff},
+    controller::metrics,
 };
 
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
@@ -65,7 +66,7 @@ struct Queue<R: Reconciler> {
 pub async fn run<R: Reconciler>(reconciler: R, mut wakeups: UnboundedReceiver<R::Key>, concurrency: usize) {
     let reconciler = Arc::new(reconciler);
     let mut queue = Queue::<R> { slots: HashMap::new(), turns: VecDeque::new(), timers: DelayQueue::new() };
-    let mut passes = JoinSet::new();
+    let (mut passes, depth) = (JoinSet::new(), metrics::process::queue_depth::<R>());
     loop {
         while passes.len() < concurrency
             && let Some((key, mut memory)) = queue.begin()
@@ -73,6 +74,7 @@ pub async fn run<R: Reconciler>(reconciler: R, mut wakeups: UnboundedReceiver<R:
             let reconciler = reconciler.clone();
             passes.spawn(async move { (reconciler.pass(&key, &mut memory).await, key, memory) });
         }
+        depth.set(queue.turns.len().try_into().unwrap_or(i64::MAX));
         tokio::select! {
             // A fixed order lets the simulation replay a seed. Wake-ups cost so little that they starve nothing.
             biased;

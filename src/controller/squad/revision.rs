@@ -10,7 +10,7 @@ use crate::{
         Condition, GameServerSet, Object, Squad,
         digest::digest,
         names::{self, annotation, label},
-        set::{GameServerSetSpec, PastRevision},
+        set::{GameServerSetSpec, PastRevision, Template},
         squad::StrategyType,
     },
     controller::{
@@ -123,21 +123,34 @@ pub fn replace_template(set: &mut GameServerSet, squad: &Squad) {
 /// They all live in one object, whose size etcd limits.
 const MOST_KEPT_IN_PLACE: u32 = 10;
 
-/// The Squad with `rollbackTo` carried out and cleared.
-pub fn roll_back(squad: &Squad, wanted: u64, sets: &[Revision]) -> (Squad, Notice) {
+/// A revision's number, its template, and the set that keeps it.
+pub type Kept<'a> = (u64, &'a Template, &'a GameServerSet);
+
+/// Oldest first.
+pub fn history<'a>(sets: impl IntoIterator<Item = &'a GameServerSet>) -> Vec<Kept<'a>> {
     let mut known = Vec::new();
-    for Revision { set, .. } in sets {
+    for set in sets {
         known.extend(set.spec.history.iter().map(|past| (past.revision, &past.template, set)));
         known.push((set.revision(), &set.spec.template, set));
     }
     known.sort_by_key(|(revision, ..)| *revision);
+    known
+}
+
+/// The revision that `rollbackTo` means by `wanted`.
+pub fn rollback_target<'a, 'b>(squad: &Squad, wanted: u64, known: &'b [Kept<'a>]) -> Option<&'b Kept<'a>> {
     // A template whose rollout is held has no revision yet, so the one before it is the latest.
-    let hash = squad.spec.template.hash();
-    let has_a_revision = known.last().is_some_and(|(_, template, _)| template.hash() == hash);
-    let found = match wanted {
+    let has_a_revision = known.last().is_some_and(|(_, template, _)| template.hash() == squad.spec.template.hash());
+    match wanted {
         0 => known.iter().rev().nth(has_a_revision.into()),
         _ => known.iter().find(|(revision, ..)| *revision == wanted),
-    };
+    }
+}
+
+/// The Squad with `rollbackTo` carried out and cleared.
+pub fn roll_back(squad: &Squad, wanted: u64, sets: &[Revision]) -> (Squad, Notice) {
+    let (known, hash) = (history(sets.iter().map(|it| &it.set)), squad.spec.template.hash());
+    let found = rollback_target(squad, wanted, &known);
     let mut rolled = squad.edited(|squad| squad.spec.rollback_to = None);
     let notice = match found {
         None => {

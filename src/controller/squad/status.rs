@@ -24,6 +24,7 @@ use crate::{
     },
 };
 
+pub const AT_THRESHOLD: &str = "ThresholdReached";
 const UPDATING: &str = "GameServerSetUpdated";
 const OVERDUE: &str = "ProgressDeadlineExceeded";
 
@@ -91,7 +92,7 @@ fn rolled_out(observed: &Observed, before: &SquadStatus, status: &SquadStatus) -
         _ if was_so => return Condition::new(ROLLED_OUT, true).because("Serving", ""),
         Phase::Rolling(Progress::Complete) => return Condition::new(ROLLED_OUT, true).because("Serving", ""),
         Phase::Rolling(Progress::AtThreshold) | Phase::AwaitingThreshold => {
-            ("ThresholdReached", "raise the threshold to go on")
+            (AT_THRESHOLD, "raise the threshold to go on")
         }
         Phase::Rolling(_) | Phase::AwaitingSet => ("RollingOut", "the present template is not serving in full yet"),
         Phase::Paused => ("SquadPaused", "the Squad is paused"),
@@ -114,7 +115,7 @@ fn progressing(
         Phase::NotUpdatable => (Truth::False, reason::NOT_UPDATABLE, ONLY_IN_PLACE),
         _ if is_rolled_out => (Truth::True, "NewGameServerSetReady", ""),
         Phase::Rolling(Progress::AtThreshold) | Phase::AwaitingThreshold => {
-            (Truth::True, "ThresholdReached", "raise the threshold to go on")
+            (Truth::True, AT_THRESHOLD, "raise the threshold to go on")
         }
         Phase::Rolling(_) | Phase::AwaitingSet => (Truth::True, UPDATING, ""),
     };

@@ -2,56 +2,53 @@
 
 use std::collections::HashMap;
 
-use anyhow::Context;
+use anyhow::bail;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::{Format, print, table};
+use super::collect;
 use crate::{
     api::{
         GameServer, Node, Object,
         names::{annotation, label},
         verdict::Verdict,
     },
+    cli::{Format, print, table},
     cluster::{Cluster, watch::Scope},
 };
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row<'a> {
-    name: &'a str,
-    verdict: Verdict,
-    cause: String,
+pub struct Row<'a> {
+    pub name: &'a str,
+    pub verdict: Verdict,
+    pub cause: String,
     #[serde(flatten)]
-    tally: Tally,
+    pub tally: Tally,
     accelerators: Vec<&'a str>,
     runtime: Option<String>,
     runtime_endpoint: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-struct Tally {
-    servers: u32,
-    live: u32,
-    ready: u32,
+pub struct Tally {
+    pub servers: u32,
+    pub live: u32,
+    pub ready: u32,
     /// Idle servers whose protection has been lifted.
-    evictable: u32,
+    pub evictable: u32,
 }
 
-pub async fn status(cluster: &Cluster, format: Option<Format>) -> anyhow::Result<()> {
-    let everywhere = Scope::default();
-    let (nodes, servers) =
-        tokio::join!(cluster.collect::<Node>(&everywhere), cluster.collect::<GameServer>(&everywhere));
-    let (nodes, servers) = (nodes.context("cannot list nodes")?, servers.context("cannot list game servers")?);
+pub fn rows<'a>(nodes: impl Iterator<Item = &'a Node>, servers: impl Iterator<Item = &'a GameServer>) -> Vec<Row<'a>> {
     let mut counts: HashMap<&str, Tally> = HashMap::new();
-    for server in servers.iter().filter(|server| !server.is_stopped()) {
+    for server in servers.filter(|server| !server.is_stopped()) {
         let count = counts.entry(&server.status().node_name).or_default();
         count.servers += 1;
         count.live += u32::from(server.is_live());
         count.ready += u32::from(server.is_available());
         count.evictable += u32::from(server.unprotected_mark().is_some());
     }
-    let rows = nodes.iter().map(|node| {
+    let row = |node: &'a Node| {
         let judgement = node.judge();
         Row {
             name: node.name(),
@@ -62,9 +59,21 @@ pub async fn status(cluster: &Cluster, format: Option<Format>) -> anyhow::Result
             runtime: node.runtime().map(|(name, version)| format!("{name} {version}")),
             runtime_endpoint: node.annotation(annotation::RUNTIME_ENDPOINT),
         }
-    });
+    };
+    nodes.map(row).collect()
+}
+
+pub(super) async fn status(cluster: &Cluster, name: Option<String>, format: Option<Format>) -> anyhow::Result<()> {
+    let by = |field| Scope { fields: name.as_ref().map(|name| format!("{field}={name}")), ..Scope::default() };
+    let (nodes, servers) = (by("metadata.name"), by("status.nodeName"));
+    let (nodes, servers) =
+        tokio::try_join!(collect::<Node>(cluster, &nodes), collect::<GameServer>(cluster, &servers))?;
+    if let Some(name) = name.filter(|_| nodes.is_empty()) {
+        bail!("there is no node {name}");
+    }
+    let rows = rows(nodes.iter(), servers.iter());
     if let Some(format) = format {
-        return format.print(&rows.collect::<Vec<_>>());
+        return format.print(&rows);
     }
     let cells = |row: Row| {
         let [all, live, ready, evictable] =
@@ -83,6 +92,6 @@ pub async fn status(cluster: &Cluster, format: Option<Format>) -> anyhow::Result
     };
     print(table::render(
         ["NAME", "VERDICT", "SERVERS", "LIVE", "READY", "EVICTABLE", "ACCELERATORS", "RUNTIME", "CAUSE"],
-        rows.map(cells),
+        rows.into_iter().map(cells),
     ))
 }
