@@ -101,7 +101,7 @@ impl Options {
                     contest::weigh(&Agones::start(folder, Tuning::Best).await, figures).await;
                 }
             }
-            Suite::Wide => wide::run(&self.sidecar, figures).await,
+            Suite::Wide => Box::pin(wide::run(&self.sidecar, figures)).await,
             Suite::Large => large::run(figures).await,
             Suite::Scheduler => scheduler::run(figures).await,
             Suite::Churn => churn::run(figures).await,

@@ -78,7 +78,11 @@ impl Format {
     fn print(self, data: &impl serde::Serialize) -> anyhow::Result<()> {
         match self {
             Self::Json => print(serde_json::to_string_pretty(data)?),
-            Self::Yaml => print(serde_saphyr::to_string(data)?.trim_end()),
+            Self::Yaml => {
+                // Pod templates are kept as raw JSON, which only the JSON serializer understands.
+                let data: serde_json::Value = serde_json::from_str(&serde_json::to_string(data)?)?;
+                print(serde_saphyr::to_string(&data)?.trim_end())
+            }
         }
     }
 }

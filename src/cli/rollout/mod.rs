@@ -103,7 +103,8 @@ pub async fn run(Options { command, target }: Options) -> anyhow::Result<()> {
                 .await
         }
         Command::Promote(squad) => {
-            give(cluster, &once_seen(cluster, &key(squad)).await?, "promote", async |it| orders::promote(it)).await
+            let promote = async |it: &Squad| orders::promote(it, &sets_of(cluster, it).await?);
+            give(cluster, &once_seen(cluster, &key(squad)).await?, "promote", promote).await
         }
         Command::Undo { squad, to_revision } => {
             let undo = async |it: &Squad| orders::undo(it, &sets_of(cluster, it).await?, to_revision.unwrap_or(0));

@@ -30,7 +30,7 @@ pub fn pause(squad: &Squad, paused: bool) -> (Squad, String) {
 }
 
 /// The promotion names one revision, so the next is held to the threshold again.
-pub fn promote(squad: &Squad) -> Outcome {
+pub fn promote(squad: &Squad, sets: &[GameServerSet]) -> Outcome {
     let Progress { state, message, .. } = Progress::of(squad);
     let has_a_threshold =
         matches!(squad.spec.strategy.r#type, StrategyType::CanaryUpdate | StrategyType::InplaceUpdate);
@@ -41,7 +41,7 @@ pub fn promote(squad: &Squad) -> Outcome {
     if !has_a_threshold {
         return Ok((squad.clone(), format!("needs no promotion: {:?} has no threshold", squad.spec.strategy.r#type)));
     }
-    let revision = upcoming_revision(squad).filter(|_| state != State::Pending).context(message)?;
+    let revision = upcoming_revision(squad, sets).filter(|_| state != State::Pending).context(message)?;
     Ok((squad.edited(|squad| squad.annotate(annotation::PROMOTED, revision)), format!("promoted revision {revision}")))
 }
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     api::{
-        Object, Squad,
+        GameServerSet, Object, Squad,
         condition::Truth,
         names::{
             annotation,
@@ -77,8 +77,7 @@ impl Progress {
             }
             _ if squad.spec.paused => (State::Paused, count),
             Some(stalled) => (State::Failed, stalled.message.clone()),
-            // A promotion is an annotation, so no generation shows that the status is older than it.
-            None if is_at_threshold && !is_promoted(squad) => (State::AtThreshold, count),
+            None if is_at_threshold && !is_promoted(squad, &[]) => (State::AtThreshold, count),
             None => (State::RollingOut, count),
         };
         let failure = conditions.get(REPLICA_FAILURE).filter(|_| state != State::Pending);
@@ -93,14 +92,17 @@ impl Progress {
     }
 }
 
-/// The revision of the Squad's template. One that InplaceUpdate holds at a threshold of 0 has none yet, and gets the next.
-pub fn upcoming_revision(squad: &Squad) -> Option<u64> {
+/// The revision of the Squad's template. One that InplaceUpdate holds at a threshold of 0 has none yet, and gets its
+/// set's next. The set is written before the Squad's status, so it may have taken the template already.
+pub fn upcoming_revision(squad: &Squad, sets: &[GameServerSet]) -> Option<u64> {
     let status = squad.status.as_ref()?;
     let is_held = status.conditions.denied(ROLLED_OUT).is_some_and(|it| it.reason == AT_THRESHOLD);
-    let next = || squad.annotation(annotation::REVISION)?.parse::<u64>().ok()?.checked_add(1);
-    status.revision.or_else(|| next().filter(|_| is_held))
+    let set = sets.iter().filter(|set| is_held && !set.is_deleting()).max_by_key(|set| set.revision());
+    let next = |set: &GameServerSet| set.revision() + u64::from(set.spec.template.hash() != squad.spec.template.hash());
+    status.revision.or(set.map(next))
 }
 
-fn is_promoted(squad: &Squad) -> bool {
-    upcoming_revision(squad).is_some_and(|it| squad.annotation(annotation::PROMOTED) == Some(&it.to_string()))
+/// A promotion is an annotation, so no generation shows that the status is older than it.
+pub fn is_promoted(squad: &Squad, sets: &[GameServerSet]) -> bool {
+    upcoming_revision(squad, sets).is_some_and(|it| squad.annotation(annotation::PROMOTED) == Some(&it.to_string()))
 }

@@ -19,7 +19,6 @@ fn conditions(all: &[(&str, &str, &str)]) -> Value {
 #[expect(clippy::needless_pass_by_value, reason = "callers write json! in place")]
 fn canary(patch: Value) -> Squad {
     let mut squad = json!(fixtures::squad(json!({"strategy": {"type": "CanaryUpdate"}})));
-    squad["metadata"]["annotations"] = json!({annotation::REVISION: "2"});
     let held = conditions(&[("RolledOut", "False", "ThresholdReached")]);
     squad["status"] = json!({"observedGeneration": 1, "revision": 2, "conditions": held});
     merged(squad, &patch)
@@ -72,6 +71,7 @@ fn a_promotion_names_the_revision_that_is_held() {
     let cases = [
         (json!({}), Ok(Some("2"))),
         (in_place("ThresholdReached"), Ok(Some("3"))),
+        (merged(in_place("ThresholdReached"), &second_template()), Ok(Some("2"))),
         (reporting(&[("RolledOut", "True", "")]), Ok(None)),
         (json!({"spec": {"strategy": {"type": "RollingUpdate"}}}), Ok(None)),
         (in_place("NotUpdatable"), Err(())),
@@ -79,15 +79,19 @@ fn a_promotion_names_the_revision_that_is_held() {
         (json!({"metadata": {"generation": 2}}), Err(())),
     ];
     for (patch, expected) in cases {
-        let promoted = orders::promote(&canary(patch.clone())).map(|(squad, _)| squad).map_err(drop);
+        let promoted = orders::promote(&canary(patch.clone()), &shipped().1).map(|(squad, _)| squad).map_err(drop);
         let revision = promoted.as_ref().map(|squad| squad.annotation(annotation::PROMOTED)).map_err(drop);
         assert_eq!(revision, expected, "{patch}");
     }
 }
 
+fn second_template() -> Value {
+    json!({"spec": {"template": {"spec": {"template": pod_template("game:2")}}}})
+}
+
 /// Revision 1, and revision 2 in the same set.
 fn shipped() -> (Squad, [GameServerSet; 1]) {
-    let second = canary(json!({"spec": {"template": {"spec": {"template": pod_template("game:2")}}}}));
+    let second = canary(second_template());
     let set = new_set(&canary(json!({})), &[]).edited(|set| {
         set.metadata.name = Some("arena-a".into());
         set.annotate("kubernetes.io/change-cause", "a new\u{7} map");

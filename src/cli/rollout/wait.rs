@@ -7,7 +7,10 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use jiff::SignedDuration;
 use tokio::sync::watch;
 
-use super::progress::{Progress, State};
+use super::{
+    progress::{Progress, State, is_promoted},
+    sets_of,
+};
 use crate::{
     api::{Key, Object, Squad},
     cli::{
@@ -74,7 +77,12 @@ pub async fn run(options: &Options, cluster: &Cluster, key: &Key) -> anyhow::Res
         loop {
             let squad = changes.borrow_and_update().clone().filter(|squad| squad.id() == first.id());
             let gone = || Exit { code: FAILED, message: format!("squad/{} has been deleted", key.name) };
-            progress = Progress::of(&squad.ok_or_else(gone)?);
+            let squad = squad.ok_or_else(gone)?;
+            let mut latest = Progress::of(&squad);
+            if latest.state == State::AtThreshold && is_promoted(&squad, &sets_of(cluster, &squad).await?) {
+                latest.state = State::RollingOut;
+            }
+            progress = latest;
             if verdict(progress.state, options.until).is_some() || !options.watch {
                 return anyhow::Ok(());
             }
