@@ -485,6 +485,116 @@ spec:
                         or '.'
                       rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                 type: object
+              sizing:
+                description: >-
+                  How the servers' use of CPU and memory is measured, and whether new ones take
+                  the recommended requests. A change here starts no rollout.
+                properties:
+                  bounds:
+                    additionalProperties:
+                      properties:
+                        max:
+                          description: The most to request.
+                          properties:
+                            cpu:
+                              description: Cores, such as 500m or 2.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              description: Bytes, such as 512Mi.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        min:
+                          description: The least to request.
+                          properties:
+                            cpu:
+                              description: Cores, such as 500m or 2.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              description: Bytes, such as 512Mi.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .min.cpu
+                        message: must not be above max.cpu
+                        rule: "!has(self.min) || !has(self.max) || !has(self.min.cpu) || !has(self.max.cpu) || quantity(string(self.min.cpu)).compareTo(quantity(string(self.max.cpu))) <= 0"
+                      - fieldPath: .min.memory
+                        message: must not be above max.memory
+                        rule: "!has(self.min) || !has(self.max) || !has(self.min.memory) || !has(self.max.memory) || quantity(string(self.min.memory)).compareTo(quantity(string(self.max.memory))) <= 0"
+                    description: >-
+                      By container name, the range that applied requests stay in. They never exceed
+                      the container's limits.
+                    maxProperties: 32
+                    type: object
+                  halfLifeSeconds:
+                    description: The age at which a sample counts half. Defaults to 43200, which is 12 hours.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  learningSeconds:
+                    description: >-
+                      The confidence is 1 once the samples span this long, and add up to as much
+                      play. Defaults to 86400, a day.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  minimum:
+                    description: >-
+                      The least to recommend for a pod, shared equally by its containers. Defaults to
+                      25m and 64Mi.
+                    properties:
+                      cpu:
+                        description: Cores, such as 500m or 2.
+                        maxLength: 24
+                        minimum: 0
+                        pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: Bytes, such as 512Mi.
+                        maxLength: 24
+                        minimum: 0
+                        pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  mode:
+                    description: >-
+                      Recommend, the default, only reports. Under Apply, new servers take the
+                      recommended requests once the confidence has reached 1; limits never change. Disabled
+                      samples nothing, and forgets the history.
+                    enum:
+                    - Recommend
+                    - Apply
+                    - Disabled
+                    type: string
+                  periodSeconds:
+                    description: The time between samples. Defaults to 30.
+                    format: int32
+                    maximum: 3600
+                    minimum: 5
+                    type: integer
+                  windowSeconds:
+                    description: >-
+                      Each server gives one memory peak for each window. Make it about as long as a
+                      match. Defaults to 1800.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                type: object
               strategy:
                 default:
                   type: RollingUpdate
@@ -1078,6 +1188,9 @@ spec:
             - fieldPath: .autoscale.list.key
               message: must name one of spec.template.spec.lists
               rule: "!has(self.autoscale) || !has(self.autoscale.list) || has(self.template.spec.lists) && self.autoscale.list.key in self.template.spec.lists"
+            - fieldPath: .sizing.bounds
+              message: each key must name a container of the template
+              rule: "!has(self.sizing) || !has(self.sizing.bounds) || self.template.spec.template.spec.containers.filter(c, c.name in self.sizing.bounds).size() == size(self.sizing.bounds)"
           status:
             description: The Squad's servers, counted, and the state of its rollout.
             properties:
@@ -1108,7 +1221,7 @@ spec:
                 minimum: 0
                 type: integer
               conditions:
-                description: "Available: enough servers are Ready. RolledOut: the present template is serving. Drained: no server of an older one is left. Progressing: the rollout moves, or why not. ReplicaFailure: why servers do not start."
+                description: "Available: enough servers are Ready. RolledOut: the present template is serving. Drained: no server of an older one is left. Progressing: the rollout moves, or why not. ReplicaFailure: why servers do not start. Sizing: usage is sampled, or why not."
                 items:
                   properties:
                     lastProbeTime:
@@ -1192,6 +1305,215 @@ spec:
               selector:
                 description: Selects the Squad's pods.
                 type: string
+              sizing:
+                description: >-
+                  For each container, what it uses in matches and what it should request.
+                  `flattop recommend` shows it.
+                items:
+                  properties:
+                    checkpoint:
+                      description: The history, from which a new leader goes on.
+                      properties:
+                        cpuHistogram:
+                          description: CPU samples.
+                          properties:
+                            bucketWeights:
+                              additionalProperties:
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              default: {}
+                              description: By index, each bucket's weight, on a scale where the heaviest has 10000.
+                              type: object
+                            referenceTimestamp:
+                              description: The time at which a sample has its plain weight.
+                              format: date-time
+                              pattern: ^[12][0-9]{3}-
+                              type: string
+                            totalWeight:
+                              description: The weight of all samples.
+                              format: double
+                              type: number
+                          required:
+                          - referenceTimestamp
+                          - totalWeight
+                          type: object
+                        firstSampleStart:
+                          description: The time of the first CPU sample.
+                          format: date-time
+                          pattern: ^[12][0-9]{3}-
+                          type: string
+                        lastOomKill:
+                          description: When that last happened.
+                          format: date-time
+                          pattern: ^[12][0-9]{3}-
+                          type: string
+                        lastSampleStart:
+                          description: The time of the last CPU sample.
+                          format: date-time
+                          pattern: ^[12][0-9]{3}-
+                          type: string
+                        lastUpdateTime:
+                          description: When it was written.
+                          format: date-time
+                          pattern: ^[12][0-9]{3}-
+                          type: string
+                        memoryHistogram:
+                          description: The memory peaks of windows that have closed, and of kills.
+                          properties:
+                            bucketWeights:
+                              additionalProperties:
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              default: {}
+                              description: By index, each bucket's weight, on a scale where the heaviest has 10000.
+                              type: object
+                            referenceTimestamp:
+                              description: The time at which a sample has its plain weight.
+                              format: date-time
+                              pattern: ^[12][0-9]{3}-
+                              type: string
+                            totalWeight:
+                              description: The weight of all samples.
+                              format: double
+                              type: number
+                          required:
+                          - referenceTimestamp
+                          - totalWeight
+                          type: object
+                        oomKills:
+                          description: How often the container was killed or evicted for want of memory.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        openMemoryHistogram:
+                          description: >-
+                            The memory peaks of windows that are still open. A new leader measures those
+                            again.
+                          properties:
+                            bucketWeights:
+                              additionalProperties:
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              default: {}
+                              description: By index, each bucket's weight, on a scale where the heaviest has 10000.
+                              type: object
+                            referenceTimestamp:
+                              description: The time at which a sample has its plain weight.
+                              format: date-time
+                              pattern: ^[12][0-9]{3}-
+                              type: string
+                            totalWeight:
+                              description: The weight of all samples.
+                              format: double
+                              type: number
+                          required:
+                          - referenceTimestamp
+                          - totalWeight
+                          type: object
+                        totalSamplesCount:
+                          description: The number of CPU samples.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        version:
+                          description: The format.
+                          type: string
+                      required:
+                      - version
+                      type: object
+                    name:
+                      description: The container's name.
+                      type: string
+                    recommendation:
+                      description: Absent until the container has been sampled in a match.
+                      properties:
+                        confidence:
+                          description: How many times `learningSeconds` the samples cover.
+                          format: double
+                          type: number
+                        lowerBound:
+                          description: A request below this is too small. It rises with the confidence.
+                          properties:
+                            cpu:
+                              description: Cores, such as 500m or 2.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              description: Bytes, such as 512Mi.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        target:
+                          description: "What to request: the 90th percentile of use, and 15% more."
+                          properties:
+                            cpu:
+                              description: Cores, such as 500m or 2.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              description: Bytes, such as 512Mi.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        upperBound:
+                          description: >-
+                            A request above this is too large. It falls with the confidence, and is absent
+                            while that is 0.
+                          properties:
+                            cpu:
+                              description: Cores, such as 500m or 2.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              description: Bytes, such as 512Mi.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        used:
+                          description: The median of use.
+                          properties:
+                            cpu:
+                              description: Cores, such as 500m or 2.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              description: Bytes, such as 512Mi.
+                              maxLength: 24
+                              minimum: 0
+                              pattern: ^([0-9]{1,15}(\.[0-9]{1,6})?|\.[0-9]{1,6})([mkMGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                      required:
+                      - confidence
+                      - lowerBound
+                      - target
+                      - used
+                      type: object
+                  required:
+                  - checkpoint
+                  - name
+                  type: object
+                type: array
               updatedReadyReplicas:
                 default: 0
                 description: Those of them that are Ready or have a session.

@@ -9,6 +9,7 @@ pub mod plane;
 pub mod player;
 pub mod process;
 pub mod sidecar;
+pub mod usage;
 
 use std::time::Duration;
 

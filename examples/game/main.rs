@@ -1,15 +1,19 @@
 //! A tiny game server. It answers each UDP packet and each TCP line, and shows how little the SDK asks of a game.
 //!
 //! A reply is `NAME RUN: TEXT`, where RUN differs for each start of the process. Some words are also commands:
-//! READY, ALLOCATE, RESERVE SECONDS, SHUTDOWN, CONDITION TYPE STATUS, MUTE (stop pinging) and EXIT CODE.
+//! READY, ALLOCATE, RESERVE SECONDS, SHUTDOWN, CONDITION TYPE STATUS, MUTE (stop pinging), EXIT CODE,
+//! BURN MILLICORES (use that much CPU from now on) and HOLD MIB (take that much more memory).
 
 use std::{
-    env, io, process,
+    env,
+    hint::black_box,
+    io, process,
     sync::{
         LazyLock,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use clap::Parser;
@@ -94,6 +98,13 @@ async fn answer(text: &str) -> String {
         ["SHUTDOWN"] => sdk("POST /shutdown", json!({})).await,
         ["CONDITION", key, value] => sdk("PUT /condition", json!({"key": key, "value": value})).await,
         ["EXIT", code] => process::exit(code.parse().unwrap_or(1)),
+        ["BURN", millicores] => {
+            millicores.parse().map(|it| drop(thread::spawn(move || burn(it)))).map_err(io::Error::other)
+        }
+        ["HOLD", mib] => mib
+            .parse::<u16>()
+            .map(|mib| _ = black_box(vec![1_u8; usize::from(mib) << 20].leak()))
+            .map_err(io::Error::other),
         ["MUTE"] => {
             IS_MUTE.store(true, Ordering::Relaxed);
             Ok(())
@@ -101,6 +112,18 @@ async fn answer(text: &str) -> String {
         _ => Ok(()),
     };
     format!("{}: {}\n", *RUN, outcome.map_or_else(|error| format!("failed: {error}"), |()| text.trim().into()))
+}
+
+/// Goes by the CPU time that the kernel has counted, so the amount holds on a busy machine too.
+fn burn(millicores: u32) -> io::Result<()> {
+    let began = Instant::now();
+    loop {
+        let stat = std::fs::read_to_string("/proc/thread-self/stat")?;
+        let hundredths: u64 = stat.split(' ').skip(13).take(2).filter_map(|time| time.parse::<u64>().ok()).sum();
+        if Duration::from_millis(hundredths * 10) > began.elapsed() * millicores / 1000 {
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
 }
 
 /// One call to the sidecar's REST interface.

@@ -18,6 +18,7 @@ pub mod server;
 pub mod service;
 pub mod session;
 pub mod set;
+pub mod sizing;
 pub mod squad;
 pub mod stage;
 pub mod tally;

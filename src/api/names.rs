@@ -98,6 +98,7 @@ pub mod condition {
     pub const DRAINED: &str = "Drained";
     pub const REPLICA_FAILURE: &str = "ReplicaFailure";
     pub const AUTOSCALING: &str = "Autoscaling";
+    pub const SIZING: &str = "Sizing";
 }
 
 /// Reasons of conditions that other code acts on.

@@ -6,7 +6,12 @@ use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::Time
 use kube::{Resource, api::ObjectMeta};
 use serde::{Deserialize, Serialize};
 
-use super::{Object, names::annotation, server::Exit};
+use super::{
+    Object,
+    names::annotation,
+    server::Exit,
+    sizing::{Resources, Size},
+};
 
 #[derive(Resource, Clone, Debug, Default, PartialEq, Deserialize)]
 #[resource(inherit = core::Pod)]
@@ -39,6 +44,18 @@ pub enum RestartPolicy {
 pub struct Container {
     pub name: String,
     pub image: String,
+    /// In bytes.
+    #[serde(rename = "resources", deserialize_with = "memory_request")]
+    pub memory_request: u64,
+}
+
+fn memory_request<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    #[derive(Deserialize)]
+    struct Requirements {
+        requests: Option<Resources>,
+    }
+    let requests = Option::<Requirements>::deserialize(deserializer)?.and_then(|it| it.requests);
+    Ok(requests.unwrap_or_default().or(Size::default()).memory)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

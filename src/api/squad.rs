@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::{
     Conditions, Object,
     autoscale::{Autoscale, AutoscaleStatus},
-    crd,
+    crd, is_default,
     names::label,
     object::Labels,
     server::Scheduling,
     set::{Counts, Template, selector_labels},
+    sizing::{ContainerSizing, Sizing},
 };
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -49,6 +50,10 @@ use super::{
     {"rule": "!has(self.autoscale) || !has(self.autoscale.list) || \
               has(self.template.spec.lists) && self.autoscale.list.key in self.template.spec.lists",
      "fieldPath": ".autoscale.list.key", "message": "must name one of spec.template.spec.lists"},
+    {"rule": "!has(self.sizing) || !has(self.sizing.bounds) || \
+              self.template.spec.template.spec.containers.filter(c, c.name in self.sizing.bounds).size() == \
+              size(self.sizing.bounds)",
+     "fieldPath": ".sizing.bounds", "message": "each key must name a container of the template"},
 ]))]
 pub struct SquadSpec {
     /// How many servers to keep, those with a session included. With `autoscale`, only the size of a new Squad until a
@@ -58,6 +63,10 @@ pub struct SquadSpec {
     /// Sizes the Squad by demand, in place of `replicas`, which it never writes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscale: Option<Autoscale>,
+    /// How the servers' use of CPU and memory is measured, and whether new ones take the recommended requests.
+    /// A change here starts no rollout.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sizing: Sizing,
     /// The servers to make. Any change starts a rollout.
     pub template: Template,
     /// How a changed template replaces the servers. No strategy ends a live one.
@@ -294,8 +303,12 @@ pub struct SquadStatus {
     /// Which autoscaling rule decided, and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscale: Option<AutoscaleStatus>,
+    /// For each container, what it uses in matches and what it should request. `flattop recommend` shows it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sizing: Vec<ContainerSizing>,
     /// Available: enough servers are Ready. RolledOut: the present template is serving. Drained: no server of an older
     /// one is left. Progressing: the rollout moves, or why not. ReplicaFailure: why servers do not start.
+    /// Sizing: usage is sampled, or why not.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }

@@ -133,7 +133,8 @@ pub fn load(path: &Path) -> Result<Vec<Document>, Finding> {
     }
 }
 
-fn text_of(path: &Path) -> anyhow::Result<String> {
+/// The text of a file, or with `-` of standard input.
+pub fn text_of(path: &Path) -> anyhow::Result<String> {
     let source: Box<dyn Read> = if path == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
     source.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes)?;

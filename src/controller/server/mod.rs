@@ -42,6 +42,7 @@ use crate::{
     },
     clock,
     cluster::Fault,
+    sizing::requests::{self, Requests},
 };
 
 pub struct Servers {
@@ -192,13 +193,20 @@ impl Servers {
     }
 
     async fn create_pod(&self, server: &GameServer) -> Result<(), Failure> {
-        let built = pod::build(server, &self.sidecar_image).map_err(setback(reason::POD_REFUSED))?;
+        let mut built = pod::build(server, &self.sidecar_image).map_err(setback(reason::POD_REFUSED))?;
+        let recommended = self.recommended_requests(server, &built.manifest);
+        requests::write(&mut built.manifest, &recommended);
         let account = Key::new(server.ns(), &built.account);
         let create = async {
             self.provisions.prepare(&self.writer, account, server.spec.sdk != Sdk::None).await?;
             self.writer.write::<Pod>(self.writer.cluster.create::<Pod>(server.ns(), &built.manifest)).await
         };
         create.await.map_err(setback(reason::POD_REFUSED))
+    }
+
+    fn recommended_requests(&self, server: &GameServer, pod: &serde_json::Value) -> Requests {
+        let squad = self.writer.cache().squad_of(server).cloned();
+        squad.map(|squad| requests::applied(&squad, pod)).unwrap_or_default()
     }
 
     async fn update_pod(&self, server: &GameServer, pod: &Pod) -> Result<(), Failure> {
@@ -213,7 +221,9 @@ impl Servers {
             fault => Failure::Fault(fault),
         };
         let mut resized = None;
-        if let Some(resources) = patches(pod)?.resources {
+        if let Some(mut resources) = patches(pod)?.resources {
+            let built = pod::build(server, &self.sidecar_image).map_err(setback(reason::NOT_UPDATABLE))?;
+            requests::write(&mut resources, &self.recommended_requests(server, &built.manifest));
             match send(Some("resize"), resources).await {
                 Err(Fault::NotFound(_)) => {
                     warn!(server = %server.key(), "this cluster cannot resize pods; updating images only");

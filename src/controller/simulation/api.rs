@@ -245,6 +245,8 @@ impl Api {
             return Ok(Response::new(
                 self.store.lock().watch(&path[0], after.split('&').next().unwrap().parse().unwrap()),
             ));
+        } else if head.uri.path().contains("metrics.k8s.io") {
+            Err((404, "NotFound"))
         } else if path[0] == "events" {
             Ok(json!({"metadata": {}, "involvedObject": {}}))
         } else if chance(weather.refusals) {

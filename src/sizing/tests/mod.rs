@@ -1,0 +1,4 @@
+mod machines;
+mod plans;
+mod prices;
+mod usage;
