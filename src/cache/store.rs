@@ -98,12 +98,11 @@ impl<K: Object> Store<K> {
         if self.get(&key).is_some_and(|held| held.revision_in_store() >= object.revision_in_store()) {
             return Vec::new();
         }
-        let metadata = object.meta_mut();
-        metadata.managed_fields = None;
-        if let Some(annotations) = &mut metadata.annotations {
+        if let Some(annotations) = &mut object.meta_mut().annotations {
             annotations.remove(annotation::LAST_APPLIED);
         }
-        let new = Arc::new(object);
+        // Decoding leaves room for four items in every list. A copy has none to spare.
+        let new = Arc::new(object.clone());
         match self.objects.insert(key, new.clone()) {
             Some(old) if old.id() != new.id() => {
                 vec![Change { old: Some(old), new: None }, Change { old: None, new: Some(new) }]

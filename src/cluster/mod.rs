@@ -1,5 +1,6 @@
 //! Talking to the API server: bounded requests, watches and the leader's lease.
 
+mod decode;
 pub mod lease;
 pub mod watch;
 
@@ -173,9 +174,9 @@ impl Cluster {
 
     async fn send<T: DeserializeOwned>(&self, request: Built, timeout: Duration) -> Result<T, Fault> {
         let request = request.and_then(|request| with_query(request, &format!("timeout={}s", timeout.as_secs())));
-        let reply = self.client.request(request.map_err(|error| Fault::Invalid(error.to_string()))?);
+        let reply = self.client.request_text(request.map_err(|error| Fault::Invalid(error.to_string()))?);
         match tokio::time::timeout(timeout + Duration::from_secs(1), reply).await {
-            Ok(reply) => Ok(reply?),
+            Ok(reply) => Ok(decode::object(&reply?).map_err(kube::Error::SerdeError)?),
             Err(_) => Err(Fault::Unavailable(format!("the API server did not answer in {timeout:?}"))),
         }
     }

@@ -194,7 +194,7 @@ fn metadata<K: Object>(json: &RawValue) -> Option<PartialObjectMeta<K>> {
 
 /// An object that does not decode is named in the log, and gives its key if it has one.
 fn decode<K: Object>(json: &RawValue) -> Result<K, Option<Key>> {
-    serde_json::from_str(json.get()).map_err(|error| {
+    super::decode::object(json.get()).map_err(|error| {
         let key = metadata::<K>(json).map(|object| object.key());
         warn!(kind = %K::kind(&()), ?key, %error, "skipping an object that does not decode");
         key

@@ -21,8 +21,6 @@ use crate::api::{
     verdict::Verdict,
 };
 
-/// The most writes of one kind in a pass, so that a large change keeps looking at fresh state.
-const BATCH: u32 = 64;
 const CRASHES_KEPT: usize = 3;
 const CRASHES_KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
 
@@ -109,6 +107,9 @@ pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions
         return actions;
     }
     let replicas = if set.is_deleting() { 0 } else { set.spec.replicas };
+    // The most writes of one kind, so that a large change keeps looking at fresh state. A pass reads every member, so
+    // a fixed number would make the work quadratic.
+    let batch = (census.size() / 32).max(64);
     clear_away(census, replicas, &mut actions, now);
     move_displaced(census, replicas, &mut actions);
     let finishing = actions.delete.len();
@@ -135,7 +136,7 @@ pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions
         memory.doubts(now).min().into_iter().for_each(|time| actions.wake_by(time));
         let taken = census.size() + census::count(memory.doubts(now));
         match memory.strikes.ration(replicas.saturating_sub(taken), now) {
-            Ok(missing) => actions.create = missing.min(BATCH),
+            Ok(missing) => actions.create = missing.min(batch),
             Err(time) => actions.wake_by(time),
         }
     }
@@ -143,8 +144,8 @@ pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions
         let settling = census.counted.iter().filter_map(|member| strikes::settles_at(&member.server));
         settling.filter(|time| *time > now).min().into_iter().for_each(|time| actions.wake_by(time));
     }
-    actions.delete.truncate(BATCH as usize);
-    actions.edit.truncate(BATCH as usize);
+    actions.delete.truncate(batch as usize);
+    actions.edit.truncate(batch as usize);
     actions
 }
 

@@ -31,8 +31,6 @@ pub struct Rollout<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Progress {
     Moving,
-    /// Only the wait for a server to prove itself is left, until this time.
-    Settling(Timestamp),
     AtThreshold,
     Complete,
 }
@@ -198,8 +196,7 @@ impl Rollout<'_> {
             + self.old.iter().map(|old| old.census.count(|it| !is_told(it))).sum::<u32>();
         match self.settles_at() {
             _ if !self.has_reached(target, arrived) => Progress::Moving,
-            Some(time) if target > 0 && time > self.now => Progress::Settling(time),
-            None if target > 0 => Progress::Moving,
+            time if target > 0 && time.is_none_or(|time| time > self.now) => Progress::Moving,
             _ if !self.is_unthrottled() => Progress::AtThreshold,
             _ if outdated > 0 => Progress::Moving,
             _ => Progress::Complete,
