@@ -104,7 +104,7 @@ async fn prometheus_follows_a_squad_through_its_life() {
     stranger.token = None;
     assert_eq!(stranger.rest(&from_squad("arena"), &[]).await.0, 401);
     prometheus.has(r#"flattop_server_ready_seconds_count{squad="arena"} == 5"#).await;
-    prometheus.has(r#"flattop_free_ports{pool="default"} == 10001 - 5"#).await;
+    prometheus.has(r#"flattop_free_ports{pool="default"} == 9989 - 5"#).await;
     kube.run(&format!("delete gs {}", playing[0])).await;
     kube.run(&format!("delete pod {}", playing[1])).await;
     kube.run("cordon node-1").await;

@@ -21,6 +21,9 @@ pub struct Settings {
     port_pools: Option<Ranges>,
 }
 
+/// Where the kubelet, kube-proxy and the control plane listen. A host port there would take their traffic.
+const KUBERNETES: PortRange = PortRange { min_port: 10248, max_port: 10259 };
+
 type Ranges = BTreeMap<String, PortRange>;
 
 fn named_ranges(text: &str) -> Result<Ranges, String> {
@@ -91,9 +94,10 @@ impl PortPool {
         &self.holders[usize::from(range.min_port)..=usize::from(range.max_port)]
     }
 
-    /// Each pool's name, and how many of its numbers no server holds.
+    /// Each pool's name, and how many of its numbers could be handed out unshared.
     pub fn free(&self) -> impl Iterator<Item = (&str, usize)> {
-        let count = |range| self.holders_in(range).iter().filter(|holders| **holders == 0).count();
+        let is_free = |port: &u16| self.holders[usize::from(*port)] == 0 && !KUBERNETES.numbers().contains(port);
+        let count = move |range: PortRange| range.numbers().filter(is_free).count();
         self.ranges.iter().map(move |(name, range)| (name.as_str(), count(*range)))
     }
 
@@ -115,6 +119,7 @@ impl PortPool {
     }
 
     fn choose(&self, demand: &[(&str, usize)], mut own: Vec<PortRange>) -> Result<Vec<u16>, NoPorts> {
+        own.push(KUBERNETES);
         let next = |&(name, length): &(&str, usize)| {
             let pool = *self.ranges.get(name).ok_or_else(|| NoPorts::UnknownPool(name.into()))?;
             let block = self.least_used(pool, length, &own).ok_or(NoPorts::TooLarge { length, pool })?;
@@ -183,6 +188,13 @@ mod tests {
         assert_eq!(firsts(&mut pool, &[block(1)]), [10001]);
         take(&mut pool, &[json!({"containerPortRange": range(1, 2), "hostPortRange": range(10002, 10003)})]).unwrap();
         assert_eq!(firsts(&mut pool, &[block(1)]), [10004]);
+    }
+
+    #[test]
+    fn the_ports_of_the_kubelet_and_of_kube_proxy_are_never_handed_out() {
+        let mut pool = PortPool::new(PortRange { min_port: 10247, max_port: 10260 });
+        assert_eq!([(); 3].map(|()| firsts(&mut pool, &[block(1)])[0]), [10247, 10260, 10247]);
+        assert_eq!(pool.free().collect::<Vec<_>>(), [("default", 0)]);
     }
 
     #[test]
