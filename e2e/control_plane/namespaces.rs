@@ -40,7 +40,7 @@ async fn only_the_named_namespaces_are_served_and_only_their_rights_are_needed()
 
     // A successor lists each namespace, and no list may pass for the whole.
     leader.process.stop("TERM").await;
-    let successor = plane.leader(&arguments).await;
+    let mut successor = plane.leader(&arguments).await;
     let allocate = async |kube| {
         let matchmaker = Matchmaker::with_token(kube, successor.allocator_port).await;
         matchmaker.grpc(&merged(from_squad("arena"), &json!({"namespace": kube.namespace})), &[]).await
@@ -55,4 +55,16 @@ async fn only_the_named_namespaces_are_served_and_only_their_rights_are_needed()
     for log in [leader.process.log(), successor.process.log()] {
         assert!(!log.contains("forbidden"), "{log}");
     }
+
+    // A namespace that cannot be read, as after its deletion, holds up no other, and is taken up once it can.
+    successor.process.stop("TERM").await;
+    let mut third = plane.leader(&["--watch-namespaces=games,more,other"]).await;
+    assert!(third.process.says("leaving out a namespace").await.contains("forbidden"));
+    games.edit_squad("arena", json!({"replicas": 2})).await;
+    games.available(1).await;
+    helm(games, "upgrade flattop charts/flattop --set watchNamespaces={games,more,other}").await;
+    third.process.says("restarting, to take up").await;
+    third.process.ends().await;
+    let _fourth = plane.leader(&["--watch-namespaces=games,more,other"]).await;
+    other.ready("stray").await;
 }

@@ -120,7 +120,7 @@ impl Allocator {
             timeout(PATIENCE, self.writer.wait()).await.map_err(|_| Status::unavailable("the leader is starting"))?;
         if !writer.cache().watches(&request.namespace) {
             return Err(Status::failed_precondition(format!(
-                "Flattop does not watch the namespace {}: it is not one of FLATTOP_WATCH_NAMESPACES",
+                "Flattop does not watch the namespace {}: it is not one of FLATTOP_WATCH_NAMESPACES, or cannot be read",
                 request.namespace
             )));
         }

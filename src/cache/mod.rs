@@ -115,6 +115,10 @@ impl Cache {
         &self.namespaces
     }
 
+    pub fn leave_out(&mut self, namespace: &str) {
+        self.namespaces.remove(namespace);
+    }
+
     pub fn watches(&self, namespace: &str) -> bool {
         self.namespaces.contains("") || self.namespaces.contains(namespace)
     }

@@ -14,6 +14,7 @@ pub mod setback;
 mod simulation;
 pub mod sizing;
 pub mod squad;
+mod watches;
 pub mod writer;
 
 use std::{
@@ -28,7 +29,7 @@ use http::StatusCode;
 use k8s_openapi::api::core::v1 as core;
 use tokio::{
     net::TcpListener,
-    sync::{Notify, SetOnce, mpsc, watch},
+    sync::{SetOnce, mpsc, watch},
     task::JoinSet,
     time::{sleep_until, timeout},
 };
@@ -38,20 +39,14 @@ use tracing::info;
 use self::{budgets::Budgets, events::Events, fleet::Fleets, node::Nodes, server::Servers, writer::Writer};
 use crate::{
     allocator::{Allocator, auth::Gate, commit, front::Front, tls::Tls},
-    api::{
-        GameServer, GameServerSet, Key, Node, Pod, Squad,
-        budget::Budget,
-        names::{self, label},
-        service::Service,
-    },
+    api::{Key, names},
     cache::{
-        Cache, Cached, Wakeups,
+        Cache, Wakeups,
         ports::{self, PortPool},
     },
     cluster::{
         Cluster,
         lease::{Election, Leader, Office},
-        watch::{Event, Scope},
     },
 };
 
@@ -168,22 +163,8 @@ fn lead(
     let (handle, Settings { nodes: node_settings, sizing: sizing_settings, .. }) = (writer.clone(), settings.clone());
     let work = async move {
         sleep_until(settled_at).await;
-        let (mut tasks, listed) = (JoinSet::new(), Arc::new(Notify::new()));
-        tasks.spawn(mirror::<Node>(writer.clone(), Scope::default(), listed.clone()));
-        let namespaces = writer.cache().namespaces().clone();
-        for namespace in namespaces {
-            let of_servers = Scope::labelled(&namespace, label::SERVER.into());
-            let all = Scope { namespace, ..Scope::default() };
-            tasks.spawn(mirror::<GameServer>(writer.clone(), all.clone(), listed.clone()));
-            tasks.spawn(mirror::<Pod>(writer.clone(), of_servers.clone(), listed.clone()));
-            tasks.spawn(mirror::<Service>(writer.clone(), of_servers, listed.clone()));
-            tasks.spawn(mirror::<GameServerSet>(writer.clone(), all.clone(), listed.clone()));
-            tasks.spawn(mirror::<Squad>(writer.clone(), all.clone(), listed.clone()));
-            tasks.spawn(mirror::<Budget>(writer.clone(), all, listed.clone()));
-        }
-        while !writer.cache().is_synced() {
-            listed.notified().await;
-        }
+        let mut tasks = JoinSet::new();
+        watches::start(&writer, &mut tasks).await;
         let (events, publish) = Events::new(writer.clone());
         tasks.spawn(publish);
         tasks.spawn(queue::run(
@@ -203,17 +184,6 @@ fn lead(
         anyhow::anyhow!("a task of the leader ended: {:?}", tasks.join_next().await)
     };
     (handle, work)
-}
-
-async fn mirror<K: Cached>(writer: Arc<Writer>, scope: Scope, listed: Arc<Notify>) {
-    let deliver = |event: Event<K>| {
-        let ends_a_list = matches!(event, Event::ListEnded { .. });
-        writer.cache().apply_from(&scope.namespace, event);
-        if ends_a_list {
-            listed.notify_one();
-        }
-    };
-    match writer.cluster.follow(scope.clone(), deliver).await {}
 }
 
 /// A standby is ready once it knows who leads, because it passes callers on.
