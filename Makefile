@@ -68,5 +68,5 @@ lint: stock-clients
 	cargo fmt --check --manifest-path e2e/stock/rust/Cargo.toml
 	cargo clippy --locked $(STOCK) -- --deny warnings
 	npm run --silent --prefix e2e/stock/node lint
-	$(call with,linters) && export PATH && shellcheck $(SCRIPTS) && actionlint
+	$(call with,linters) && export PATH && shellcheck $(SCRIPTS) && actionlint && cargo deny --locked check licenses bans sources
 	$(call with,helm) helm lint --strict --quiet charts/flattop
