@@ -75,6 +75,21 @@ async fn values_stay_text_and_bad_ones_are_refused_by_name() {
 }
 
 #[tokio::test]
+async fn the_alerts_and_the_dashboard_are_wrapped_unchanged() {
+    let wanted = json!({"serviceMonitor": true, "alerts": true, "dashboard": true, "labels": {"release": "kps"}});
+    let objects = render(&json!({"monitoring": wanted})).await.unwrap();
+    let file = |name| std::fs::read_to_string(format!("{ROOT}/charts/flattop/files/{name}")).unwrap();
+    let [monitor, rules, dashboard] =
+        ["ServiceMonitor", "PrometheusRule", "ConfigMap"].map(|kind| only(&objects, kind));
+    assert_eq!(rules["spec"], serde_saphyr::from_str::<Value>(&file("alerts.yaml")).unwrap());
+    assert_eq!(dashboard["data"]["flattop.json"], file("dashboard.json"));
+    assert!([monitor, rules, dashboard].iter().all(|object| object["metadata"]["labels"]["release"] == "kps"));
+    let is_selected = |object: &&Value| object["metadata"]["labels"] == monitor["spec"]["selector"]["matchLabels"];
+    let service = objects.iter().find(is_selected).unwrap();
+    assert_eq!(service["spec"]["ports"][0]["name"], monitor["spec"]["endpoints"][0]["port"]);
+}
+
+#[tokio::test]
 async fn a_match_outlasts_an_upgrade_an_uninstall_and_a_reinstall() {
     let plane = Plane::without_flattop().await;
     let (kube, everywhere, system) = (&plane.kube, plane.kube.within(""), plane.kube.within("flattop-system"));
