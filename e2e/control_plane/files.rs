@@ -274,3 +274,57 @@ async fn findings_give_file_line_and_field_and_a_pipe_gets_all_or_nothing() {
     assert!(passed && said.contains("fleet:14: Fleet/arena: spec.template.spec.ports[0]: host ports"), "{said}");
     assert!(flattop("validate examples", "").await.unwrap().ends_with("objects valid"));
 }
+
+#[tokio::test]
+async fn kubectl_reads_the_strings_of_a_converted_file_as_they_were() {
+    let strings = [
+        "on",
+        "No",
+        "y",
+        "~",
+        "1e3",
+        "0x1F",
+        "017",
+        "1_000",
+        "12:30:45",
+        "2024-01-01",
+        "=",
+        "<<",
+        ".inf",
+        "1.",
+        "a: b",
+        "a #b",
+        "*a",
+        " a",
+        "a ",
+        "",
+        "\n",
+        "a\n\n\n",
+        " a\nb",
+        "a\n b \n",
+        "\ta\nb",
+        "a\n\tb",
+        "a\r\nb",
+        "a\n---\nb",
+        "a\n\u{1b}[2J",
+        "\u{7f}",
+        "a\u{85}b\nc",
+        "a\u{2028}b\nc",
+        "\u{feff}a",
+        "é😀",
+        &"a  b ".repeat(50),
+    ];
+    let map = |text: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {text: text, "z": text}});
+    let given = strings.map(map);
+    let list = json!({"kind": "List", "items": given.to_vec()}).to_string().replace('\u{7f}', "\\u007f");
+    let yaml = flattop("convert -", &list).await.unwrap();
+    assert!(!yaml.contains('\u{1b}'));
+    let read = output(command("kubectl").args("patch --local -f - --type merge -p {} -o json".split(' ')), &yaml)
+        .await
+        .unwrap();
+    let read: Vec<Value> = serde_json::Deserializer::from_str(&read).into_iter().map(Result::unwrap).collect();
+    assert_eq!(read.len(), given.len());
+    for (read, given) in read.iter().zip(&given) {
+        assert_eq!(read, given);
+    }
+}

@@ -143,7 +143,7 @@ impl Context<'_> {
         let given = match spec["eviction"]["safe"].as_str() {
             _ if annotated == Some(true) => "Always",
             Some(given @ ("Never" | "OnUpgrade" | "Always")) => given,
-            None if spec.get("eviction").is_none_or(is_empty) => "Never",
+            None if spec.get("eviction").is_none_or(|eviction| *eviction == json!({})) => "Never",
             _ => return,
         };
         let safe = match (annotated.unwrap_or(given == "Always"), labelled.unwrap_or(given != "Never")) {

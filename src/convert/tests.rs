@@ -4,6 +4,7 @@ use super::{Conversion, convert};
 use crate::{
     fixtures::{merged, pod_template},
     manifest::{self, Finding},
+    validate::Validator,
 };
 
 fn converted(objects: &[Value]) -> Conversion {
@@ -254,4 +255,35 @@ fn other_objects_pass_through_and_those_without_a_counterpart_are_named() {
     assert_eq!(result.objects, [map, role, scaler("carrier.ocgi.dev/v1alpha1", "Squad")]);
     let noted = "rules[0].apiGroups spec.scaleTargetRef kind metadata.annotations.agones.dev/dev-address metadata.ownerReferences";
     assert_eq!((fields(&result.notes), result.errors), (noted.into(), vec![]));
+}
+
+fn pointers(value: &Value, at: &str) -> Vec<String> {
+    let keys: Vec<_> = match value {
+        Value::Object(fields) => fields.iter().map(|(key, field)| (key.replace('/', "~1"), field)).collect(),
+        Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),
+        _ => Vec::new(),
+    };
+    keys.into_iter().flat_map(|(key, inner)| pointers(inner, &format!("{at}/{key}"))).chain([at.into()]).collect()
+}
+
+#[test]
+fn a_value_of_the_wrong_type_in_any_place_is_an_error_and_no_crash() {
+    let mut whole = manifest::parse(include_str!("../../e2e/agones/servers.yaml")).unwrap().remove(0);
+    whole["spec"]["template"]["metadata"]["labels"]["agones.dev/safe-to-evict"] = "true".into();
+    whole["spec"]["template"]["spec"]["containers"][0]["livenessProbe"] = json!({});
+    let mut spoilt = Vec::new();
+    for object in [whole, fleet(&json!({})), autoscaler(&buffer())] {
+        for (pointer, other) in pointers(&object, "")
+            .iter()
+            .flat_map(|it| [json!(null), json!([]), json!("x"), json!(1)].map(|other| (it, other)))
+        {
+            let mut copy = object.clone();
+            *copy.pointer_mut(pointer).unwrap() = other;
+            spoilt.push(copy);
+        }
+    }
+    let result = converted(&spoilt);
+    let validator = Validator::new();
+    let invalid = result.objects.iter().filter(|object| !validator.check(object).is_empty()).count();
+    assert!(0 < invalid && invalid < result.objects.len() && invalid <= result.errors.len());
 }

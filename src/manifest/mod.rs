@@ -15,6 +15,7 @@ use anyhow::{Context, anyhow};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+pub use self::yaml::write as to_yaml;
 use self::yaml::{Node, Place};
 
 const MAX_FILE: usize = 16 << 20;

@@ -66,6 +66,14 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
 }
 
 #[test]
+fn json_objects_may_follow_one_another() {
+    let documents =
+        documents("f", "\u{feff}{\"kind\": \"A\"}\r\n\r\n{\n\"kind\": \"B\"\n}\n{\"kind\": \"C\"}\n").unwrap();
+    let kinds = documents.iter().map(|it| it.findings([Remark::new("kind", "")])[0].to_string());
+    assert_eq!(kinds.collect::<Vec<_>>(), ["f:1: A: kind", "f:4: B: kind", "f:6: C: kind"]);
+}
+
+#[test]
 fn a_file_may_hold_thousands_of_documents() {
     assert_eq!(parse(&"kind: A\n---\n".repeat(3000)).unwrap().len(), 3000);
 }

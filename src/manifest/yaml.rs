@@ -1,10 +1,10 @@
-//! YAML as kubectl reads it, with the line of every field, within limits that bound time and memory.
+//! YAML as kubectl reads it. Reading keeps the line of every field, within limits that bound time and memory.
 
 use std::{collections::BTreeMap, fmt};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{self, MapAccess, SeqAccess},
+    de::{self, IgnoredAny, MapAccess, SeqAccess},
 };
 use serde_json::{Map, Value};
 use serde_saphyr::{Error, Spanned, budget::BudgetBreach};
@@ -71,9 +71,25 @@ pub fn parse(text: &str) -> Result<Vec<Node>, (Option<u64>, String)> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    let documents = serde_saphyr::from_multiple_with_options(text, options)
+    let separated = with_separators(text);
+    let documents = serde_saphyr::from_multiple_with_options(separated.as_deref().unwrap_or(text), options)
         .map_err(|error| (error.location().map(|location| location.line()), explain(&error)))?;
     Ok(documents.into_iter().map(placed).filter(|node| !node.value.is_null()).collect())
+}
+
+/// jq and kubectl print one JSON object after another, which is YAML once each begins with `---`. No line moves.
+fn with_separators(text: &str) -> Option<String> {
+    let text = text.trim_start_matches('\u{feff}');
+    let mut objects = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut separated, mut copied) = (String::new(), 0);
+    while let Some(object) = objects.next() {
+        object.ok()?;
+        let (space, rest) =
+            text[copied..objects.byte_offset()].split_once('{').filter(|(space, _)| space.trim().is_empty())?;
+        separated.extend([space, if copied == 0 { "{" } else { "--- {" }, rest]);
+        copied = objects.byte_offset();
+    }
+    Some(separated)
 }
 
 fn explain(error: &Error) -> String {
@@ -94,6 +110,30 @@ fn explain(error: &Error) -> String {
         Error::AliasReplayLimitExceeded { .. } => aliased(),
         Error::AliasError { error, .. } => explain(error),
         _ => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+    }
+}
+
+/// Documents that kubectl reads back as these objects.
+pub fn write(objects: &[Value]) -> Result<String, serde_saphyr::SerializeError> {
+    let document = |object| {
+        let options = serde_saphyr::ser_options! {
+            folded_wrap_chars: usize::MAX,
+            prefer_block_scalars: suits_block_scalars(object),
+        };
+        serde_saphyr::to_string_with_options(object, options)
+    };
+    Ok(objects.iter().map(document).collect::<Result<Vec<_>, _>>()?.join("---\n"))
+}
+
+/// kubectl refuses a block that begins with a tab, and breaks lines at more characters than YAML 1.2 does.
+fn suits_block_scalars(value: &Value) -> bool {
+    match value {
+        Value::String(text) => {
+            !text.starts_with(char::is_whitespace) && !text.contains(['\r', '\u{85}', '\u{2028}', '\u{2029}'])
+        }
+        Value::Array(items) => items.iter().all(suits_block_scalars),
+        Value::Object(fields) => fields.values().all(suits_block_scalars),
+        _ => true,
     }
 }
 

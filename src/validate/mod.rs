@@ -26,6 +26,9 @@ use crate::{
     manifest::{self, Remark, group_and_kind},
 };
 
+/// The largest request that the API server reads.
+const MAX_OBJECT: usize = 3 << 20;
+
 pub struct Validator {
     kinds: Vec<Kind>,
     metadata: Schema,
@@ -69,6 +72,12 @@ impl Validator {
             Ok(None) => return Vec::new(),
             Err(remark) => return vec![remark],
         };
+        if object.to_string().len() > MAX_OBJECT {
+            return vec![Remark::new(
+                "",
+                format!("it is larger than the {} MiB that the API server takes", MAX_OBJECT >> 20),
+            )];
+        }
         let mut object = object.clone();
         manifest::drop_nulls(&mut object);
         let mut verdict = kind.schema.check(&object, "");

@@ -34,6 +34,10 @@ fn a_finding_names_the_field_and_the_cause() {
             json!({"metadata": {"name": "a".repeat(64)}}),
             "metadata.name: has at most 63 characters, because it is used as a label value",
         ),
+        (
+            json!({"spec": {"container": "a".repeat(3 << 20)}}),
+            ": it is larger than the 3 MiB that the API server takes",
+        ),
         (json!({"kind": null}), "kind: is required"),
         (json!({"kind": "Sqaud"}), "kind: must be one of GameServer, GameServerSet, Squad, WebhookConfiguration"),
         (json!({"apiVersion": "carrier.ocgi.dev/v1"}), "apiVersion: must be carrier.ocgi.dev/v1alpha1"),

@@ -99,8 +99,7 @@ impl Files {
             }
             (_, []) => Ok(()),
             _ => {
-                let unfolded = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
-                let text = serde_saphyr::to_string_multiple_with_options(objects, unfolded)?;
+                let text = manifest::to_yaml(objects)?;
                 // Any blank lines before the last break belong to a string.
                 print(text.strip_suffix('\n').unwrap_or(&text))
             }
