@@ -24,7 +24,7 @@ demo-down:
 
 test: stock-clients
 	cargo test --locked --lib
-	$(call with,kubernetes helm) cargo test --locked --test e2e -- --skip kubelet:: --test-threads 2
+	$(call with,kubernetes helm prometheus) cargo test --locked --test e2e -- --skip kubelet:: --test-threads 2
 	$(MAKE) PROFILE=dev image game-image
 	scripts/test-on-kubelets target/image-dev/*.tar
 

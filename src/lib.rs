@@ -14,6 +14,7 @@ mod fixtures;
 #[cfg(test)]
 mod fuzz;
 pub mod manifest;
+pub mod metrics;
 pub mod sidecar;
 pub mod sizing;
 mod validate;

@@ -41,8 +41,8 @@ use crate::{
     api::{Key, Object, Squad, names::label, verdict::Drainable},
     cache::Cache,
     clock,
-    controller::metrics,
     controller::{set::member, writer::Writer},
+    metrics,
     wire::{
         MAX_MESSAGE,
         allocation::{

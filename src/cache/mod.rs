@@ -27,7 +27,7 @@ use crate::{
     },
     clock,
     cluster::watch::Event,
-    controller::metrics::servers::Records,
+    metrics::servers::Records,
 };
 
 /// What keeps a group of servers at its size: a Squad with all its sets, or a set that has no Squad.

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Key, Object},
-    controller::metrics,
+    metrics,
 };
 
 /// The API server gives up on a write of one of our own kinds after this long. A new leader relies on it.

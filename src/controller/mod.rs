@@ -4,7 +4,6 @@ pub mod autoscale;
 mod budgets;
 pub mod events;
 pub mod fleet;
-pub mod metrics;
 pub mod node;
 pub mod queue;
 pub mod server;
@@ -48,6 +47,7 @@ use crate::{
         Cluster,
         lease::{Election, Leader, Office},
     },
+    metrics,
 };
 
 /// The tag that `make image` gives.

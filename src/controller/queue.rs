@@ -17,7 +17,7 @@ use tracing::warn;
 use crate::{
     clock,
     cluster::{Fault, backoff},
-    controller::metrics,
+    metrics,
 };
 
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
