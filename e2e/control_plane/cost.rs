@@ -11,7 +11,7 @@ use crate::harness::{
     kube::Kube,
     merged,
     plane::Plane,
-    process::{Daemon, FLATTOP, command, output},
+    process::{Daemon, FLATTOP, Scratch, command, output},
     squad, until,
     usage::{self, recommended, sizing_is},
 };
@@ -100,6 +100,32 @@ async fn new_servers_take_the_recommendation_and_nothing_rolls() {
 
     kube.edit_squad("arena", json!({"sizing": {"mode": "Disabled"}})).await;
     kube.when("arena", "to forget", |it: &flattop::api::Squad| it.recommendation("server").is_none()).await;
+}
+
+#[tokio::test]
+async fn a_plan_needs_no_cluster_and_names_what_it_cannot_read() {
+    let folder = Scratch::new();
+    let plan = async |manifest: &Value, prices: &str, more: &[&str]| {
+        let mut flattop = command(FLATTOP);
+        flattop.args(["plan", "-", "--servers=30", "--prices"]).arg(folder.write("prices.csv", prices)).args(more);
+        output(&mut flattop, &manifest.to_string()).await
+    };
+    let arena =
+        |memory| squad("arena", json!({}), json!({"template": game(GAME, json!({"cpu": 1, "memory": memory}))}));
+    let prices = "Type;Price\r\nm5.large;0,096\r\nm5.xlarge;0,192\r\nt3.xlarge;0,01\r\n";
+    let table = plan(&arena("1Gi"), prices, &[]).await.unwrap();
+    let best: Vec<_> = table.lines().nth(3).unwrap().split_whitespace().collect();
+    assert_eq!(best, ["m5.xlarge", "3", "cpu", "10", "53.1%", "0.0640", "1.92"], "{table}");
+    let pool: Value = serde_saphyr::from_str(&plan(&arena("1Gi"), prices, &["--node-pool"]).await.unwrap()).unwrap();
+    assert_eq!(pool["spec"]["template"]["spec"]["requirements"][0]["values"], json!(["m5.xlarge", "m5.large"]));
+    for (memory, prices, cause) in [
+        ("1GB", prices, "containers[0].resources.requests.memory"),
+        ("99Ti", prices, "too little memory"),
+        ("1Gi", "type,price\nm5.large,free", "prices.csv: line 2"),
+    ] {
+        let error = plan(&arena(memory), prices, &[]).await.unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 #[tokio::test]

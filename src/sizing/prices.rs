@@ -88,15 +88,16 @@ impl Table {
         };
         let others = || headings.iter().enumerate().filter(|(at, it)| *at != self.type_column && !it.is_empty());
         let has = |heading: &str, words: &[&str]| words.iter().any(|word| letters(heading).contains(word));
+        let is_the_only_one = others().count() == 1;
         let is_it = |(_, heading): &(usize, &String)| match wanted {
             Some(wanted) => letters(heading) == letters(wanted),
-            None => (others().count() == 1 || has(heading, &PRICE_WORDS)) && !has(heading, &OTHER_PERIODS),
+            None => (is_the_only_one || has(heading, &PRICE_WORDS)) && !has(heading, &OTHER_PERIODS),
         };
         match others().filter(is_it).collect::<Vec<_>>()[..] {
             [(column, _)] => Ok(column),
             _ => bail!(
-                "cannot tell which column has the price of an hour; give one of {:?} to --price-column",
-                others().map(|(_, heading)| heading).collect::<Vec<_>>()
+                "cannot tell which column has the price of an hour; give --price-column one of {}",
+                some_of(&others().map(|(_, heading)| format!("{heading:?}")).collect::<Vec<_>>(), ", ")
             ),
         }
     }

@@ -40,6 +40,10 @@ fn warn(text: impl AsRef<str>) {
     eprintln!("warning: {}", printable(text.as_ref()));
 }
 
+fn servers(count: u64) -> String {
+    format!("{count} server{}", if count == 1 { "" } else { "s" })
+}
+
 fn cores(millicores: u64) -> String {
     if millicores < 10_000 { format!("{millicores}m") } else { format!("{:.1}", float(millicores) / 1000.0) }
 }

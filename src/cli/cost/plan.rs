@@ -185,8 +185,9 @@ fn describe(name: &str, servers: u64, workload: &Workload, fits: &[Fit], all: us
     let order =
         if fits.iter().any(|fit| fit.cost_per_hour.is_some()) { "cost" } else { "waste; --prices ranks by cost" };
     format!(
-        "{servers} servers of {}, whose pod requests {cpu} of CPU and {memory} of memory\n\n{}\n\n\
+        "{} of {}, whose pod requests {cpu} of CPU and {memory} of memory\n\n{}\n\n\
          The best {} of {all} that fit, by {order}.",
+        super::servers(servers),
         printable(name),
         table::render(headings, fits.iter().map(cells)),
         fits.len(),

@@ -223,8 +223,8 @@ impl Report<'_> {
         let saving = (!self.containers.is_empty()).then(|| {
             let (cpu, memory) = (change(cpu_millis, cores), change(memory_bytes, bytes));
             format!(
-                "at the recommended size, its {} servers request {cpu} CPU and {memory} memory{}",
-                self.servers,
+                "at the recommended size, its {} would request {cpu} CPU and {memory} memory{}",
+                super::servers(self.servers.into()),
                 cost.unwrap_or_default()
             )
         });

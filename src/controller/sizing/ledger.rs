@@ -35,6 +35,8 @@ pub struct Ledger {
     sampled_in: Option<(Seconds, Option<i64>)>,
     /// The reason and the message, while sampling fails in whole or in part.
     trouble: Option<(&'static str, String)>,
+    /// It has samples of servers that were not live, because the Squad gave no sign of using sessions.
+    has_guessed: bool,
     has_news: bool,
     saved_at: Timestamp,
 }
@@ -53,6 +55,7 @@ impl Ledger {
             histories: saved().filter_map(load).collect(),
             sampled_in: None,
             trouble: None,
+            has_guessed: false,
             has_news: false,
             saved_at: saved_at.unwrap_or(now),
         }
@@ -72,6 +75,10 @@ impl Ledger {
         now: Timestamp,
     ) {
         self.sampled_in = Some(turn(squad, now));
+        if self.has_guessed && squad.status.as_ref().is_some_and(|status| status.has_had_sessions) {
+            // Those servers were only waiting for the first match.
+            (self.histories, self.has_guessed) = (BTreeMap::new(), false);
+        }
         let containers = &squad.spec.template.spec.template.outline().containers;
         let existing: HashSet<_> = servers.iter().map(|server| server.id()).collect();
         self.histories.retain(|name, history| {
@@ -105,6 +112,7 @@ impl Ledger {
     }
 
     fn add(&mut self, squad: &Squad, server: &GameServer, containers: &[(String, Size)], time: Seconds) {
+        self.has_guessed |= !server.is_live();
         for (name, used) in containers {
             if let Some(history) = self.history(squad, name) {
                 history.add_memory(server.id(), used.memory, time);

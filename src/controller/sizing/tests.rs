@@ -95,6 +95,17 @@ fn only_matches_are_sampled_and_an_hour_of_them_takes_few_writes() {
 }
 
 #[test]
+fn what_was_sampled_before_a_squads_first_session_is_dropped() {
+    let mut squad = fixtures::squad(json!({})).edited(|squad| squad.status = Some(merged(json!({}), &json!({}))));
+    let (mut ledger, servers) = (Ledger::open(&squad, at(0)), [Arc::new(fixtures::running("one", "a", json!({})))]);
+    assert!(round(&mut ledger, &mut squad, &servers, &reply(&[record("one", 0, "1m")]), 0));
+    assert_eq!(target(&squad).cpu, 25, "players may have found it by themselves");
+    squad.status.as_mut().unwrap().has_had_sessions = true;
+    assert!(round(&mut ledger, &mut squad, &servers, &reply(&[record("one", 30, "1m")]), 30));
+    assert_eq!((squad.recommendation("server"), told(&squad).0), (None, "AwaitingMatches"));
+}
+
+#[test]
 fn trouble_is_told_once_and_loses_nothing() {
     let ((mut squad, _), servers) = (taught(&json!({}), &json!({})), [playing("one")]);
     let (mut ledger, before) = (Ledger::open(&squad, at(3600)), target(&squad));
