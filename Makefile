@@ -44,7 +44,7 @@ game-image:
 
 bench: image
 	cp $(BUILT)/flattop $(IMAGES)/flattop
-	ulimit -n $$(ulimit -H -n) && $(call with,kubernetes) cargo bench --locked --bench fleet -- --sidecar $(IMAGES)/flattop $(ARGS)
+	$(call with,kubernetes helm) scripts/bench --sidecar $(IMAGES)/flattop $(ARGS)
 
 simulate:
 	FLATTOP_SEEDS=$(SEEDS) cargo test --locked --release --lib the_promises_hold_under_faults

@@ -67,9 +67,10 @@ async fn commit(writer: Arc<Writer>, events: Events, key: Key) {
 
 /// Restores a pod's protection, and says whether that came before any eviction.
 async fn protect(writer: &Writer, server: &GameServer) -> Result<bool, Fault> {
-    let Some(pod) = writer.cache().pods.get(&server.key()).filter(|pod| pod.is_controlled_by(server)).cloned() else {
-        return Ok(false);
-    };
+    // A new leader allocates before it has listed the pods.
+    let cached = writer.cache().pods.get(&server.key()).cloned();
+    let pod = if cached.is_some() { cached } else { writer.cluster.get(&server.key()).await?.map(Arc::new) };
+    let Some(pod) = pod.filter(|pod| pod.is_controlled_by(server)) else { return Ok(false) };
     let (key, patch) = (pod.key(), protection::protect(server, &pod));
     let protected: Pod = writer.send(Lane::Allocation, writer.cluster.patch(&key, None, &patch)).await?;
     Ok(!protected.is_deleting())

@@ -80,7 +80,9 @@ impl Cached for Node {
 
     fn changed(cache: &mut Cache, change: &Change<Self>) {
         let pair = change.old.as_ref().zip(change.new.as_ref());
-        cache.wake_nodes_if(!pair.is_some_and(|(old, new)| new.is_heartbeat_of(old)));
+        if !pair.is_some_and(|(old, new)| new.is_heartbeat_of(old)) {
+            cache.wake_nodes();
+        }
         let is_news = !pair.is_some_and(|(old, new)| old.looks_like(new) && old.drain_order() == new.drain_order());
         let Some(name) = change.both().map(|node| node.name()).find(|_| is_news) else { return };
         let verdict = change.new.as_ref().map(|node| node.judge().verdict);

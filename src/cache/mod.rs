@@ -123,18 +123,6 @@ impl Cache {
         self.namespaces.contains("") || self.namespaces.contains(namespace)
     }
 
-    pub fn is_synced(&self) -> bool {
-        self.nodes.has_listed("")
-            && self.namespaces.iter().all(|namespace| {
-                self.servers.has_listed(namespace)
-                    && self.pods.has_listed(namespace)
-                    && self.services.has_listed(namespace)
-                    && self.sets.has_listed(namespace)
-                    && self.squads.has_listed(namespace)
-                    && self.budgets.has_listed(namespace)
-            })
-    }
-
     /// Takes an event from the watch on this namespace.
     pub fn apply_from<K: Cached>(&mut self, namespace: &str, event: Event<K>) {
         K::store(self).apply(namespace, event).iter().for_each(|change| K::changed(self, change));
@@ -206,10 +194,8 @@ impl Cache {
         self.wake.fleets.send(fleet).ok();
     }
 
-    pub fn wake_nodes_if(&self, is_needed: bool) {
-        if is_needed {
-            self.wake.nodes.send(()).ok();
-        }
+    pub fn wake_nodes(&self) {
+        self.wake.nodes.send(()).ok();
     }
 
     fn wake_server(&self, key: Key) {

@@ -164,9 +164,13 @@ fn lead(
     let work = async move {
         sleep_until(settled_at).await;
         let mut tasks = JoinSet::new();
-        watches::start(&writer, &mut tasks).await;
+        watches::start_for_allocation(&writer, &mut tasks).await;
         let (events, publish) = Events::new(writer.clone());
         tasks.spawn(publish);
+        tasks.spawn(commit::run(writer.clone(), events.clone(), new_lanes));
+        allocator.writer.set(writer.clone()).ok();
+
+        watches::start_for_planning(&writer, &mut tasks).await;
         tasks.spawn(queue::run(
             Servers::new(writer.clone(), events.clone(), sidecar_image, node_settings.idle_node_delay),
             woken_servers,
@@ -174,12 +178,10 @@ fn lead(
         ));
         tasks.spawn(queue::run(Fleets { writer: writer.clone(), events: events.clone() }, woken_fleets, 16));
         tasks.spawn(queue::run(Budgets { writer: writer.clone(), events: events.clone() }, woken_budgets, 4));
-        let nodes = Nodes::new(writer.clone(), events.clone(), node_settings);
+        let nodes = Nodes::new(writer.clone(), events, node_settings);
         tasks.spawn(nodes.clone().gather());
         tasks.spawn(queue::run(nodes, woken_nodes, 1));
-        tasks.spawn(sizing::run(writer.clone(), sizing_settings));
-        tasks.spawn(commit::run(writer.clone(), events, new_lanes));
-        allocator.writer.set(writer).ok();
+        tasks.spawn(sizing::run(writer, sizing_settings));
         info!("leading");
         anyhow::anyhow!("a task of the leader ended: {:?}", tasks.join_next().await)
     };

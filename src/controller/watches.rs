@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use tokio::{sync::Notify, task::JoinSet, time::sleep};
+use tokio::{sync::oneshot, task::JoinSet, time::sleep};
 use tracing::{error, warn};
 
 use super::writer::Writer;
@@ -16,11 +16,10 @@ use crate::{
     },
 };
 
-/// Adds the watches to `tasks`, and returns once each has listed its kind.
-pub async fn start(writer: &Arc<Writer>, tasks: &mut JoinSet<()>) {
-    let listed = Arc::new(Notify::new());
-    tasks.spawn(mirror::<Node>(writer.clone(), Scope::default(), listed.clone()));
-    let namespaces = writer.cache().namespaces().clone();
+/// Adds the watches that allocation needs to `tasks`, and returns once each has listed its kind.
+pub async fn start_for_allocation(writer: &Arc<Writer>, tasks: &mut JoinSet<()>) {
+    let (mut lists, namespaces) = (Lists::default(), writer.cache().namespaces().clone());
+    tasks.spawn(lists.mirror::<Node>(writer, Scope::default()));
     let refusals = join_all(namespaces.iter().map(|namespace| refusal(writer, namespace))).await;
     for (namespace, refusal) in namespaces.into_iter().zip(refusals) {
         // A namespace that has been deleted takes our rights with it, and must not hold up the others.
@@ -30,29 +29,48 @@ pub async fn start(writer: &Arc<Writer>, tasks: &mut JoinSet<()>) {
             tasks.spawn(end_once_readable(writer.clone(), namespace));
             continue;
         }
-        let of_servers = Scope::labelled(&namespace, label::SERVER.into());
         let all = Scope { namespace, ..Scope::default() };
-        tasks.spawn(mirror::<GameServer>(writer.clone(), all.clone(), listed.clone()));
-        tasks.spawn(mirror::<Pod>(writer.clone(), of_servers.clone(), listed.clone()));
-        tasks.spawn(mirror::<Service>(writer.clone(), of_servers, listed.clone()));
-        tasks.spawn(mirror::<GameServerSet>(writer.clone(), all.clone(), listed.clone()));
-        tasks.spawn(mirror::<Squad>(writer.clone(), all.clone(), listed.clone()));
-        tasks.spawn(mirror::<Budget>(writer.clone(), all, listed.clone()));
+        tasks.spawn(lists.mirror::<GameServer>(writer, all.clone()));
+        tasks.spawn(lists.mirror::<GameServerSet>(writer, all.clone()));
+        tasks.spawn(lists.mirror::<Squad>(writer, all));
     }
-    while !writer.cache().is_synced() {
-        listed.notified().await;
-    }
+    lists.ended().await;
 }
 
-async fn mirror<K: Cached>(writer: Arc<Writer>, scope: Scope, listed: Arc<Notify>) {
-    let deliver = |event: Event<K>| {
-        let ends_a_list = matches!(event, Event::ListEnded { .. });
-        writer.cache().apply_from(&scope.namespace, event);
-        if ends_a_list {
-            listed.notify_one();
+/// The same for what the planners need besides. Pods are the longest list, so callers do not wait for it.
+pub async fn start_for_planning(writer: &Arc<Writer>, tasks: &mut JoinSet<()>) {
+    let (mut lists, namespaces) = (Lists::default(), writer.cache().namespaces().clone());
+    for namespace in namespaces {
+        let of_servers = Scope::labelled(&namespace, label::SERVER.into());
+        tasks.spawn(lists.mirror::<Pod>(writer, of_servers.clone()));
+        tasks.spawn(lists.mirror::<Service>(writer, of_servers));
+        tasks.spawn(lists.mirror::<Budget>(writer, Scope { namespace, ..Scope::default() }));
+    }
+    lists.ended().await;
+}
+
+/// The first list of each of some watches.
+#[derive(Default)]
+struct Lists(Vec<oneshot::Receiver<()>>);
+
+impl Lists {
+    fn mirror<K: Cached>(&mut self, writer: &Arc<Writer>, scope: Scope) -> impl Future<Output = ()> + use<K> {
+        let ((first_list, ended), writer) = (oneshot::channel(), writer.clone());
+        self.0.push(ended);
+        async move {
+            let mut first_list = Some(first_list);
+            let deliver = |event: Event<K>| {
+                let ended = first_list.take_if(|_| matches!(event, Event::ListEnded { .. }));
+                writer.cache().apply_from(&scope.namespace, event);
+                ended.map(|ended| ended.send(()));
+            };
+            match writer.cluster.follow(scope.clone(), deliver).await {}
         }
-    };
-    match writer.cluster.follow(scope.clone(), deliver).await {}
+    }
+
+    async fn ended(self) {
+        join_all(self.0).await;
+    }
 }
 
 async fn probe(writer: &Writer, namespace: &str) -> Result<(), Fault> {

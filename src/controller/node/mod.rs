@@ -146,7 +146,9 @@ impl Nodes {
                     warn!(node = stored.name(), %fault, "cannot update the node");
                 }
                 // The change that it conflicted with may be a heartbeat, which wakes nothing.
-                self.writer.cache().wake_nodes_if(fault.is_stale());
+                if fault.is_stale() {
+                    self.writer.cache().wake_nodes();
+                }
                 false
             }
         }
@@ -180,7 +182,7 @@ impl Nodes {
                 }
             }
             drop(shared);
-            self.writer.cache().wake_nodes_if(true);
+            self.writer.cache().wake_nodes();
         };
         match self.writer.cluster.follow(scope, deliver).await {}
     }
@@ -197,7 +199,7 @@ impl Nodes {
                 Ok(None) => warn!(node = name, "its kubelet names no runtime endpoint"),
                 Err(fault) => warn!(node = name, %fault, "cannot ask its kubelet for the runtime endpoint"),
             }
-            self.writer.cache().wake_nodes_if(true);
+            self.writer.cache().wake_nodes();
         };
         loop {
             let lacks_one =
