@@ -6,8 +6,10 @@ image:
 # For the controller's pods, as [{name: SECRET}]. A game's pod template names its own.
 imagePullSecrets: []
 
-# The pool of host ports. Open it in the nodes' firewall.
+# The pool of host ports. Open it in the nodes' firewall, and keep it clear of the node ports, 30000-32767.
 ports: 10000-20000
+# More pools, which a port asks for by name, as {voice: 9000-9499}.
+portPools: {}
 
 # Runs game servers in these namespaces only, and grants no rights over the pods of others. They must exist.
 # Empty means all.
@@ -24,6 +26,7 @@ env: {}
 
 crds:
   # Installs and upgrades the definitions. Helm never deletes them, because that would end every match.
+  # Turn it off for `helm template | kubectl`, because `kubectl delete` would.
   install: true
 
 allocator:

@@ -55,15 +55,24 @@ async fn the_chart_has_the_version_of_the_program() {
 #[tokio::test]
 async fn values_stay_text_and_bad_ones_are_refused_by_name() {
     let awkward = "a\"b: {{ .Release.Name }}\n- c #";
-    let values = json!({"env": {"TEXT": awkward, "NUMBER": 10_000_000}, "podAnnotations": {"note": awkward}});
+    let values = json!({
+        "env": {"TEXT": awkward, "NUMBER": 10_000_000},
+        "podAnnotations": {"note": awkward},
+        "portPools": {"voice": "9000-9499", "admin": "9500-9599"},
+    });
     let objects = render(&values).await.unwrap();
     let pod = &only(&objects, "Deployment")["spec"]["template"];
     assert_eq!(pod["metadata"]["annotations"]["note"], awkward);
     let env = pod["spec"]["containers"][0]["env"].as_array().unwrap();
     assert!(env.contains(&json!({"name": "TEXT", "value": awkward})), "{env:?}");
     assert!(env.contains(&json!({"name": "NUMBER", "value": "10000000"})), "{env:?}");
+    assert!(
+        env.contains(&json!({"name": "FLATTOP_PORT_POOLS", "value": "admin=9500-9599,voice=9000-9499"})),
+        "{env:?}"
+    );
 
     for (values, named) in [
+        (json!({"portPools": {"voice": "9000"}}), "portPools"),
         (json!({"replica": 3}), "replica"),
         (json!({"ports": "7000"}), "ports"),
         (json!({"faultNamespaces": ["a,b"]}), "faultNamespaces"),
@@ -72,6 +81,22 @@ async fn values_stay_text_and_bad_ones_are_refused_by_name() {
         let error = render(&values).await.unwrap_err();
         assert!(error.contains(named), "{values}: {error}");
     }
+}
+
+#[tokio::test]
+async fn no_tool_prunes_the_definitions_and_the_route_for_kubectl_leaves_them_out() {
+    let is_definition = |object: &Value| object["kind"] == "CustomResourceDefinition";
+    assert!(!render(&json!({})).await.unwrap().iter().any(is_definition));
+    let text =
+        run("helm", "template flattop charts/flattop --kube-version 1.34.0 --show-only templates/crds.yaml").await;
+    let kept = json!({
+        "helm.sh/resource-policy": "keep",
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    });
+    let text = text.unwrap();
+    let definitions: Vec<Value> = text.split("\n---\n").map(|one| serde_saphyr::from_str(one).unwrap()).collect();
+    assert_eq!(definitions.iter().map(|it| &it["metadata"]["annotations"]).collect::<Vec<_>>(), [&kept; 4]);
 }
 
 #[tokio::test]

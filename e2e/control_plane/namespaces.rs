@@ -1,6 +1,6 @@
 //! An installation that watches only some namespaces.
 
-use flattop::api::{GameServer, Object};
+use flattop::api::{GameServer, Object, Squad};
 use serde_json::json;
 use tonic::Code;
 
@@ -20,7 +20,7 @@ async fn only_the_named_namespaces_are_served_and_only_their_rights_are_needed()
         (&plane.kube, plane.kube.new_namespace("more").await, plane.kube.new_namespace("other").await);
     helm(games, "install flattop charts/flattop --create-namespace --set watchNamespaces={games,more}").await;
     games.wait("condition=Established", "crd --all").await;
-    for right in ["list pods", "create pods", "list gameservers", "create rolebindings", "create events"] {
+    for right in ["list pods", "create pods", "create gameservers", "create rolebindings", "create events"] {
         let question = format!("auth can-i {right} --as system:serviceaccount:flattop-system:flattop");
         assert!(games.kubectl(&question, "").await.is_ok() && other.kubectl(&question, "").await.is_err(), "{right}");
     }
@@ -67,4 +67,29 @@ async fn only_the_named_namespaces_are_served_and_only_their_rights_are_needed()
     third.process.ends().await;
     let _fourth = plane.leader(&["--watch-namespaces=games,more,other"]).await;
     other.ready("stray").await;
+}
+
+#[tokio::test]
+async fn a_watched_namespace_can_be_deleted_though_our_rights_in_it_go_first() {
+    let plane = Plane::without_flattop().await;
+    let (games, more) = (&plane.kube, plane.kube.new_namespace("more").await);
+    helm(games, "install flattop charts/flattop --create-namespace --set watchNamespaces={games,more}").await;
+    games.wait("condition=Established", "crd --all").await;
+    let _kubernetes = plane.controller_manager("garbagecollector,namespace");
+    let arguments = ["--watch-namespaces=games,more"];
+    let (mut leader, _nodes) = tokio::join!(plane.leader(&arguments), Nodes::start(games, 1));
+    for kube in [games, &more] {
+        kube.apply(&squad("arena", json!({"replicas": 1}), json!({}))).await;
+        kube.set_session(kube.available(1).await[0].name(), Some("Allocated")).await;
+    }
+    games.run("delete namespace games --timeout 120s").await;
+    assert!(more.list::<GameServer>().await[0].is_live());
+
+    // A leader that has never been able to read it lets it go too.
+    leader.process.stop("TERM").await;
+    more.run("delete rolebinding flattop-games").await;
+    more.run("delete namespace more --wait=false").await;
+    more.when("arena", "to be deleted", Squad::is_deleting).await;
+    let _successor = plane.leader(&arguments).await;
+    more.wait("delete", "namespace/more").await;
 }

@@ -31,6 +31,8 @@ async fn a_server_is_handed_out_at_its_load_balancer_which_goes_with_it() {
     let name = kube.servers_when("a server", |all| all.len() == 1).await[0].name().to_owned();
     assert!(kube.not_ready(&name, &["AwaitingLoadBalancer"]).await.contains(&name));
     assert_eq!(matchmaker.rest(&from_squad("arena"), &[]).await.0, 429);
+    let named = async || kube.flattop("rollout status arena --watch=false").await.err().filter(|it| it.contains(&name));
+    assert!(until("the rollout to name the balancer", named).await.contains("AwaitingLoadBalancer"));
     let service = kube.get::<Service>(&name).await;
     assert_eq!(service.annotation("tier"), Some("edge"));
     assert_eq!(service.spec.unwrap().load_balancer_class.unwrap(), "example.com/lb");

@@ -18,7 +18,28 @@ use super::{
 
 const NOT_IN_SERVICE: &str = "NotInService";
 
+impl Squad {
+    /// Its matches have sessions, whatever SDK a server has.
+    pub fn uses_sessions(&self) -> bool {
+        self.spec.autoscale.is_some() || self.status.as_ref().is_some_and(|it| it.has_had_sessions)
+    }
+
+    /// The SDK is each server's own: a new template says nothing of the players on an old one.
+    fn has_sessions_under(&self, sdk: Sdk) -> bool {
+        sdk == Sdk::Agones || self.uses_sessions()
+    }
+
+    /// A server of its template is live while it has players.
+    pub fn shows_its_matches(&self) -> bool {
+        let server = &self.spec.template.spec;
+        self.has_sessions_under(server.sdk) || !server.deletable_gates.is_empty()
+    }
+}
+
 impl GameServer {
+    /// The reason of `Reachable` until a balancer has an address.
+    pub const AWAITING_BALANCER: &str = "AwaitingLoadBalancer";
+
     /// Flattop never removes or restarts a live server.
     pub fn is_live(&self) -> bool {
         !self.is_stopped() && (self.spec.session.is_some() || self.has_started() && !self.is_released())
@@ -27,13 +48,8 @@ impl GameServer {
     /// Nobody can be playing on it. Any other server that is not live may still be full of players who found it by
     /// themselves.
     pub fn is_known_idle(&self, squad: Option<&Squad>) -> bool {
-        let uses_sessions = |squad: &Squad| {
-            self.spec.sdk == Sdk::Agones
-                || squad.spec.autoscale.is_some()
-                || squad.status.as_ref().is_some_and(|it| it.has_had_sessions)
-        };
-        let would_say_so =
-            !self.spec.deletable_gates.is_empty() && self.is_released() || squad.is_some_and(uses_sessions);
+        let would_say_so = !self.spec.deletable_gates.is_empty() && self.is_released()
+            || squad.is_some_and(|it| it.has_sessions_under(self.spec.sdk));
         self.is_stopped() || !self.is_live() && (would_say_so || self.safe_to_evict() == SafeToEvict::Always)
     }
 
@@ -197,7 +213,13 @@ impl GameServer {
     pub fn trouble(&self) -> Option<&Condition> {
         let pod = self.conditions().denied(POD_READY).filter(|pod| !reason::ROUTINE.contains(&pod.reason.as_str()));
         let update = || self.conditions().denied(UP_TO_DATE).filter(|update| update.reason == reason::NOT_UPDATABLE);
-        pod.or_else(update).filter(|_| !self.is_leaving())
+        let service = || self.conditions().denied(REACHABLE).filter(|it| it.reason == reason::SERVICE_REFUSED);
+        pod.or_else(service).or_else(update).filter(|_| !self.is_leaving())
+    }
+
+    /// No trouble, because a cloud can take minutes, but the first thing to look at if the wait goes on.
+    pub fn awaited_balancer(&self) -> Option<&Condition> {
+        self.conditions().denied(REACHABLE).filter(|it| it.reason == Self::AWAITING_BALANCER && !self.is_ready())
     }
 
     /// The defaults that a schema cannot express.

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use tracing::warn;
+
 use crate::api::{
     GameServer,
     ports::{DEFAULT_POOL, PortRange},
@@ -23,6 +25,13 @@ pub struct Settings {
 
 /// Where the kubelet, kube-proxy and the control plane listen. A host port there would take their traffic.
 const KUBERNETES: PortRange = PortRange { min_port: 10248, max_port: 10259 };
+
+/// Where Kubernetes picks the ports of Services, unless the cluster has another range. The scheduler does not see those.
+const NODE_PORTS: PortRange = PortRange { min_port: 30000, max_port: 32767 };
+
+fn overlap(one: PortRange, other: PortRange) -> bool {
+    one.min_port <= other.max_port && other.min_port <= one.max_port
+}
 
 type Ranges = BTreeMap<String, PortRange>;
 
@@ -63,6 +72,12 @@ impl From<&Settings> for PortPool {
     fn from(settings: &Settings) -> Self {
         let mut pool = Self::new(settings.ports);
         pool.ranges.extend(settings.port_pools.clone().unwrap_or_default());
+        for name in pool.among_node_ports() {
+            warn!(
+                pool = name,
+                "this pool overlaps the usual node ports, 30000-32767: a Service may take a game's port"
+            );
+        }
         pool
     }
 }
@@ -74,6 +89,10 @@ impl PortPool {
 
     fn unused(ranges: Ranges) -> Self {
         Self { ranges, holders: vec![0; usize::from(u16::MAX) + 1] }
+    }
+
+    fn among_node_ports(&self) -> impl Iterator<Item = &str> {
+        self.ranges.iter().filter(|(_, range)| overlap(**range, NODE_PORTS)).map(|(name, _)| name.as_str())
     }
 
     pub fn hold(&mut self, ports: &[PortRange]) {
@@ -137,7 +156,7 @@ impl PortPool {
         let blocks = pool.numbers().zip(pool.numbers().skip(length - 1));
         for ((min_port, max_port), window) in blocks.zip(holders.windows(length)) {
             load += u64::from(window[length - 1]);
-            let overlaps = || own.iter().any(|held| held.min_port <= max_port && min_port <= held.max_port);
+            let overlaps = || own.iter().any(|held| overlap(*held, PortRange { min_port, max_port }));
             if best.is_none_or(|(least, _)| load < least) && !overlaps() {
                 best = Some((load, PortRange { min_port, max_port }));
                 if load == 0 {
@@ -224,6 +243,13 @@ mod tests {
         assert_eq!(firsts(&mut pool, &[from("default"), from("voice")]), [10002, 9001]);
         assert_eq!(pool.free().collect::<Vec<_>>(), [("default", 2), ("voice", 0), ("wide", 7)]);
         assert_eq!(take(&mut pool, &[from("video")]).unwrap_err(), NoPorts::UnknownPool("video".into()));
+    }
+
+    #[test]
+    fn pools_that_reach_the_node_ports_are_noticed() {
+        let port_pools = named_ranges("below=29000-29999,last=32767-33000,above=32768-33000").ok();
+        let pool = PortPool::from(&Settings { ports: "10000-30000".parse().unwrap(), port_pools });
+        assert_eq!(pool.among_node_ports().collect::<Vec<_>>(), ["default", "last"]);
     }
 
     #[test]

@@ -1,6 +1,9 @@
 {{- /* Templates, because Helm never upgrades a chart's crds/ folder. Deleting one would end every match. */ -}}
 {{- if .Values.crds.install }}
-{{- $kept := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
+{{- $kept := dict
+  "helm.sh/resource-policy" "keep"
+  "argocd.argoproj.io/sync-options" "Prune=false,Delete=false"
+  "kustomize.toolkit.fluxcd.io/prune" "disabled" }}
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
 {{- $definition := $.Files.Get $path | fromYaml }}
 {{- $_ := set $definition.metadata "annotations" $kept }}

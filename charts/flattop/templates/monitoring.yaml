@@ -24,8 +24,7 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: flattop, app.kubernetes.io/component: metrics}
   endpoints:
-    # A series' namespace is its Squad's, not the controller's.
-    - {port: metrics, path: /metrics, honorLabels: true}
+    - {port: metrics, path: /metrics}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

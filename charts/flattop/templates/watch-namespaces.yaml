@@ -19,7 +19,29 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: flattop-node-ev
 subjects:
   - {kind: ServiceAccount, name: flattop, namespace: {{ $.Release.Namespace | quote }}}
 ---
-# A server in another namespace would wait without a word. It is not refused, because Carrier may be serving it.
+# Deleting a namespace deletes the binding in it first, and the controller's finalizers would then hold it for ever.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flattop-finalizers
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: {{ toJson . }}
+    verbs: [get]
+  - apiGroups: [carrier.ocgi.dev]
+    resources: [gameservers, gameserversets, squads]
+    verbs: [list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: flattop-finalizers
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: flattop-finalizers}
+subjects:
+  - {kind: ServiceAccount, name: flattop, namespace: {{ $.Release.Namespace | quote }}}
+---
+# A server in another namespace would wait without a word. It is not refused, because its namespace may be listed next.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -74,8 +74,14 @@ enum Command {
         #[arg(long, value_name = "NUMBER")]
         to_revision: Option<u64>,
     },
-    /// Replace every server, by the Squad's strategy. No match is ended
-    Restart(Named),
+    /// Replace every server, by the Squad's strategy. Live servers finish first
+    Restart {
+        #[command(flatten)]
+        squad: Named,
+        /// Go ahead though the Squad has no sessions and no deletable gates, so that servers with players go too
+        #[arg(long)]
+        end_matches: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -110,8 +116,8 @@ pub async fn run(Options { command, target }: Options) -> anyhow::Result<()> {
             let undo = async |it: &Squad| orders::undo(it, &sets_of(cluster, it).await?, to_revision.unwrap_or(0));
             give(cluster, &once_seen(cluster, &key(squad)).await?, "roll back", undo).await
         }
-        Command::Restart(squad) => {
-            let restart = async |it: &Squad| orders::restart(it, Timestamp::now());
+        Command::Restart { squad, end_matches } => {
+            let restart = async |it: &Squad| orders::restart(it, end_matches, Timestamp::now());
             give(cluster, &target::find(cluster, &key(squad)).await?, "restart", restart).await
         }
     }

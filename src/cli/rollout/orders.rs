@@ -60,7 +60,7 @@ pub fn undo(squad: &Squad, sets: &[GameServerSet], wanted: u64) -> Outcome {
     Ok((ordered, format!("is rolling back to revision {revision}")))
 }
 
-pub fn restart(squad: &Squad, now: Timestamp) -> Outcome {
+pub fn restart(squad: &Squad, end_matches: bool, now: Timestamp) -> Outcome {
     can_move(squad)?;
     let held = match squad.spec.strategy.r#type {
         StrategyType::InplaceUpdate => {
@@ -69,10 +69,16 @@ pub fn restart(squad: &Squad, now: Timestamp) -> Outcome {
         StrategyType::CanaryUpdate => ", up to its threshold",
         StrategyType::RollingUpdate | StrategyType::Recreate => "",
     };
+    ensure!(
+        squad.shows_its_matches() || end_matches,
+        "it uses no sessions and has no deletable gates, so a server that is full of players counts as idle and would \
+         be replaced; --end-matches goes ahead"
+    );
+    let matches = if squad.shows_its_matches() { "its matches go on" } else { "any matches on it end" };
     let stamped = squad.edited(|squad| {
         squad.spec.template.metadata.annotations.insert(RESTARTED_AT.into(), now.to_string());
     });
-    Ok((stamped, format!("is restarting{held}; its matches go on")))
+    Ok((stamped, format!("is restarting{held}; {matches}")))
 }
 
 fn can_move(squad: &Squad) -> anyhow::Result<()> {

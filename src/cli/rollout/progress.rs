@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     api::{
-        GameServerSet, Object, Squad,
+        GameServer, GameServerSet, Object, Squad,
         condition::Truth,
         names::{
             annotation,
@@ -57,7 +57,9 @@ impl Progress {
         let status = squad.status.clone().unwrap_or_default();
         let (conditions, up, desired) = (&status.conditions, status.updated_ready_replicas, status.desired_replicas);
         let subject = status.revision.map_or("the new template".into(), |revision| format!("revision {revision}"));
-        let count = format!("{subject} has {up} of {desired} servers up");
+        let balancer = conditions.denied(ROLLED_OUT).filter(|it| it.reason == GameServer::AWAITING_BALANCER);
+        let balancer = balancer.map(|it| format!("; {}: {}", it.reason, it.message)).unwrap_or_default();
+        let count = format!("{subject} has {up} of {desired} servers up{balancer}");
         let paused = if squad.spec.paused { "; the Squad is paused" } else { "" };
         let is_at_threshold = conditions.denied(ROLLED_OUT).is_some_and(|it| it.reason == AT_THRESHOLD);
         let stalled = conditions.get(PROGRESSING).filter(|it| it.status == Truth::False);
@@ -76,7 +78,7 @@ impl Progress {
                 (State::RolledOut, format!("{subject} is serving, and {old} older servers have yet to finish{paused}"))
             }
             _ if squad.spec.paused => (State::Paused, count),
-            Some(stalled) => (State::Failed, stalled.message.clone()),
+            Some(stalled) => (State::Failed, format!("{}{balancer}", stalled.message)),
             None if is_at_threshold && !is_promoted(squad, &[]) => (State::AtThreshold, count),
             None => (State::RollingOut, count),
         };

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::{
     history, orders,
     progress::{Progress, State},
-    wait::{FAILED, Goal, HELD, verdict},
+    wait::{Awaited, FAILED, Goal, HELD, verdict},
 };
 use crate::{
     api::{GameServerSet, Object, Squad, names::annotation},
@@ -127,7 +127,35 @@ REVISION      SET       IMAGES   SERVERS   ALLOCATED   CHANGE-CAUSE
 #[test]
 fn a_restart_is_a_new_revision_or_an_error() {
     let squad = canary(json!({}));
-    let hashes = [0, 1].map(|time| orders::restart(&squad, at(time)).unwrap().0.spec.template.hash());
+    let hashes = [0, 1].map(|time| orders::restart(&squad, true, at(time)).unwrap().0.spec.template.hash());
     assert!(hashes[0] != hashes[1] && !hashes.contains(&squad.spec.template.hash()));
-    assert!(orders::restart(&canary(json!({"spec": {"strategy": {"type": "InplaceUpdate"}}})), at(0)).is_err());
+    assert!(orders::restart(&canary(json!({"spec": {"strategy": {"type": "InplaceUpdate"}}})), true, at(0)).is_err());
+}
+
+#[test]
+fn a_restart_that_could_end_matches_has_to_be_confirmed() {
+    let news = |patch, confirmed| orders::restart(&canary(patch), confirmed, at(0)).map(|(_, news)| news);
+    assert!(news(json!({}), false).unwrap_err().to_string().contains("no sessions and has no deletable gates"));
+    assert!(news(json!({}), true).unwrap().ends_with("any matches on it end"));
+    for patch in [
+        json!({"spec": {"template": {"spec": {"sdk": "Agones"}}}}),
+        json!({"spec": {"template": {"spec": {"deletableGates": ["empty"]}}}}),
+        json!({"spec": {"autoscale": {"buffer": 1, "maxReplicas": 2}}}),
+        json!({"status": {"hasHadSessions": true}}),
+    ] {
+        assert!(news(patch, false).unwrap().ends_with("its matches go on"));
+    }
+}
+
+#[test]
+fn a_wait_fails_once_its_template_is_rolled_back_but_follows_a_rollback_that_came_first() {
+    let rolling = canary(merged(second_template(), &reporting(&[("RolledOut", "False", "RollingOut")])));
+    let ordered = merged(json!(rolling), &json!({"spec": {"rollbackTo": {}}}));
+    let back = canary(reporting(&[("RolledOut", "True", "")]));
+    let codes = |seen: &[&Squad]| {
+        let mut awaited = Awaited::default();
+        seen.iter().map(|squad| verdict(awaited.progress(squad).state, Goal::RolledOut)).collect::<Vec<_>>()
+    };
+    assert_eq!(codes(&[&rolling, &ordered, &back]), [None, None, Some(FAILED)]);
+    assert_eq!(codes(&[&ordered, &back]), [None, Some(0)]);
 }

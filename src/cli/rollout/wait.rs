@@ -68,17 +68,37 @@ pub fn verdict(state: State, goal: Goal) -> Option<u8> {
     }
 }
 
+/// The template that is waited for: the first that is seen with no rollback pending.
+#[derive(Default)]
+pub struct Awaited(Option<String>);
+
+impl Awaited {
+    /// Another template's success is not this one's.
+    pub fn progress(&mut self, squad: &Squad) -> Progress {
+        let (progress, hash) = (Progress::of(squad), squad.spec.template.hash());
+        if self.0.as_ref().is_some_and(|awaited| *awaited != hash) {
+            let message = "its template has been rolled back or replaced".into();
+            return Progress { state: State::Failed, message, failure: None, ..progress };
+        }
+        if squad.spec.rollback_to.is_none() {
+            self.0 = Some(hash);
+        }
+        progress
+    }
+}
+
 pub async fn run(options: &Options, cluster: &Cluster, key: &Key) -> anyhow::Result<()> {
     // A watch tries again for ever, so a wrong name or a missing right has to show first.
     let first: Squad = target::find(cluster, key).await?;
     let (mut progress, mut display) = (Progress::of(&first), Display::new(options.output.is_some()));
     let (latest, mut changes) = watch::channel(Some(first.clone()));
     let follow = async {
+        let mut awaited = Awaited::default();
         loop {
             let squad = changes.borrow_and_update().clone().filter(|squad| squad.id() == first.id());
             let gone = || Exit { code: FAILED, message: format!("squad/{} has been deleted", key.name) };
             let squad = squad.ok_or_else(gone)?;
-            let mut latest = Progress::of(&squad);
+            let mut latest = awaited.progress(&squad);
             if latest.state == State::AtThreshold && is_promoted(&squad, &sets_of(cluster, &squad).await?) {
                 latest.state = State::RollingOut;
             }

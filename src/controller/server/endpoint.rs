@@ -16,7 +16,8 @@ use crate::api::{
 pub type Waiting = (&'static str, Cow<'static, str>);
 
 pub const NO_NODE_ADDRESS: Waiting = ("NoNodeAddress", Cow::Borrowed("the node has no address"));
-const UNLISTED: Waiting = ("AwaitingLoadBalancer", Cow::Borrowed("no controller has filled status.loadBalancerStatus"));
+const UNLISTED: Waiting =
+    (GameServer::AWAITING_BALANCER, Cow::Borrowed("no controller has filled status.loadBalancerStatus"));
 
 pub fn publish(server: &mut GameServer, node: Option<&Node>, exposure: Exposure, now: Timestamp) {
     let node_address = node.and_then(Node::address);

@@ -125,9 +125,6 @@ fn start(observed: &Observed, now: Timestamp) -> Step {
         Step::Adopt
     } else if stranger.is_some() {
         held_up("PodNameTaken", "a pod of this name belongs to something else").unwrap_or(Step::Rest)
-    } else if matches!(observed.exposure(), Exposure::Missing(_)) {
-        // First, so that a balancer is made while the image is pulled.
-        Step::CreateService
     } else {
         Step::CreatePod
     }
@@ -157,7 +154,9 @@ fn run(observed: &Observed, pod: &Pod, now: Timestamp) -> Step {
     if let Some(step) = save_status(server, observed) {
         return step;
     }
-    if matches!(exposure, Exposure::Missing(refusal) if refusal.is_none_or(|it| !it.holds(now))) {
+    // Balancers are billed and node ports are few, so a pod that may never run gets none.
+    let is_placed = !pod.spec.node_name.is_empty();
+    if is_placed && matches!(exposure, Exposure::Missing(refusal) if refusal.is_none_or(|it| !it.holds(now))) {
         return Step::CreateService;
     }
     match update {

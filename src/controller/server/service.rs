@@ -101,7 +101,7 @@ fn on_the_node(server: &GameServer, service: &Service, address: Option<&str>) ->
 }
 
 fn on_the_balancer(server: &GameServer, service: &Service) -> Result<LoadBalancerStatus, Waiting> {
-    let waiting = |what: &str| ("AwaitingLoadBalancer", format!("the Service {} {what}", service.name()).into());
+    let waiting = |what: &str| (GameServer::AWAITING_BALANCER, format!("the Service {} {what}", service.name()).into());
     let no_address = || waiting("has no address yet; its Events say why");
     let balancer = service.load_balancer().ok_or_else(no_address)?;
     if let Some((port, error)) = balancer.ports.iter().flatten().find_map(|it| Some((it.port, it.error.as_ref()?))) {

@@ -89,9 +89,13 @@ pub fn observe(
         };
         (state, readiness(&server, pod, update))
     });
-    let pod_ready = match &surroundings.judgement {
-        node if pod_ready.reason == reason::STARTING && !node.verdict.takes_matches() => {
+    let pod_ready = match (&surroundings.judgement, exposure) {
+        (node, _) if pod_ready.reason == reason::STARTING && !node.verdict.takes_matches() => {
             not_ready("NodeClosed", &node.cause)
+        }
+        // `Reachable` says so only once the pod runs.
+        (_, Exposure::Missing(Some(refusal))) if pod_ready.reason == reason::STARTING => {
+            not_ready(refusal.reason, &refusal.message)
         }
         _ => pod_ready,
     };

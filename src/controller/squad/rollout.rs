@@ -56,7 +56,7 @@ impl Rollout<'_> {
             },
         }
         self.set_update_threshold(share);
-        let progress = self.progress(target);
+        let progress = self.progress(target, share);
         if progress == Progress::Complete {
             self.current.promote();
         }
@@ -187,7 +187,7 @@ impl Rollout<'_> {
         }
     }
 
-    fn progress(&self, target: u32) -> Progress {
+    fn progress(&self, target: u32, share: u32) -> Progress {
         let is_told = |it: &Member| it.standing == Standing::Withdrawn;
         let current = &self.current.census;
         let arrived =
@@ -196,7 +196,8 @@ impl Rollout<'_> {
             + self.old.iter().map(|old| old.census.count(|it| !is_told(it))).sum::<u32>();
         match self.settles_at() {
             _ if !self.has_reached(target, arrived) => Progress::Moving,
-            time if target > 0 && time.is_none_or(|time| time > self.now) => Progress::Moving,
+            // Old matches can leave the new revision no room, and a build that has not run has proved nothing.
+            time if share > 0 && time.is_none_or(|time| time > self.now) => Progress::Moving,
             _ if !self.is_unthrottled() => Progress::AtThreshold,
             _ if outdated > 0 => Progress::Moving,
             _ => Progress::Complete,

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     api::{
-        Condition, Squad,
+        Condition, GameServer, Object, Squad,
         condition::{Truth, stored_time},
         names::{
             condition::{AVAILABLE, DRAINED, PROGRESSING, REPLICA_FAILURE, ROLLED_OUT},
@@ -20,7 +20,10 @@ use crate::{
     },
     controller::{
         server::update::ONLY_IN_PLACE,
-        set::census::{Member, count},
+        set::{
+            census::{Member, count},
+            strikes::blame,
+        },
     },
 };
 
@@ -79,22 +82,34 @@ fn available(&Observed { squad, replicas, sets, .. }: &Observed) -> Condition {
     if sets.iter().map(|it| it.census.available()).sum::<u32>() >= needed {
         Condition::new(AVAILABLE, true).because("MinimumReplicasAvailable", "")
     } else {
-        let message = format!("fewer than {needed} servers are Ready for a new match");
+        let cause = awaited_balancer(sets).map(|it| format!("; {}", it.message)).unwrap_or_default();
+        let message = format!("fewer than {needed} servers are Ready for a new match{cause}");
         Condition::new(AVAILABLE, false).because("MinimumReplicasUnavailable", message)
     }
+}
+
+/// The one that has been awaited longest, so that the message changes seldom.
+fn awaited_balancer<'a>(sets: impl IntoIterator<Item = &'a Revision>) -> Option<Condition> {
+    let servers = sets.into_iter().flat_map(|it| &it.census.counted).map(|it| &it.server);
+    let waiting = servers.filter_map(|server| Some((server, server.awaited_balancer()?)));
+    waiting.min_by_key(|(server, _)| (server.created(), server.name())).map(|(server, cause)| blame(server, cause))
 }
 
 /// Once true it stays so for that revision: servers come and go all day in a Squad that is fully rolled out.
 fn rolled_out(observed: &Observed, before: &SquadStatus, status: &SquadStatus) -> Condition {
     let was_so =
         status.revision.is_some() && before.revision == status.revision && before.conditions.is_true(ROLLED_OUT);
+    let balancer = awaited_balancer(observed.current);
     let (reason, message) = match observed.phase {
         _ if was_so => return Condition::new(ROLLED_OUT, true).because("Serving", ""),
         Phase::Rolling(Progress::Complete) => return Condition::new(ROLLED_OUT, true).because("Serving", ""),
         Phase::Rolling(Progress::AtThreshold) | Phase::AwaitingThreshold => {
             (AT_THRESHOLD, "raise the threshold to go on")
         }
-        Phase::Rolling(_) | Phase::AwaitingSet => ("RollingOut", "the present template is not serving in full yet"),
+        Phase::Rolling(_) | Phase::AwaitingSet => match &balancer {
+            Some(cause) => (GameServer::AWAITING_BALANCER, cause.message.as_str()),
+            None => ("RollingOut", "the present template is not serving in full yet"),
+        },
         Phase::Paused => ("SquadPaused", "the Squad is paused"),
         Phase::NotUpdatable => (reason::NOT_UPDATABLE, ONLY_IN_PLACE),
         Phase::Deleting => ("Deleting", "the Squad goes once its matches have ended"),

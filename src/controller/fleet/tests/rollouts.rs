@@ -264,3 +264,17 @@ fn a_build_whose_trouble_passes_recovers_without_an_edit() {
     assert_eq!(world.summary(), "game:2 10 ready 3 stopped");
     assert!(world.holds("RolledOut") && !world.holds("ReplicaFailure"));
 }
+
+#[test]
+fn a_build_that_has_had_no_room_to_run_is_not_rolled_out() {
+    for strategy in [json!({}), json!({"strategy": {"type": "Recreate"}}), canary("createFirst", 1)] {
+        let full = json!({"autoscale": {"buffer": 2, "maxReplicas": 2}});
+        let mut world = World::new(fixtures::merged(full, &strategy));
+        world.allocate(2).ship("broken").run();
+        assert_eq!(world.condition("RolledOut").unwrap().reason, "RollingOut", "{strategy}");
+        assert_eq!(world.sets[1].promoted_revision(), None, "{strategy}");
+        world.ship("game:2").run().end_matches().run();
+        assert_ne!(world.condition("RolledOut").unwrap().reason, "RollingOut", "{strategy}");
+    }
+    assert!(World::new(json!({"replicas": 0})).ship("game:2").run().holds("RolledOut"));
+}

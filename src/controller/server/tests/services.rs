@@ -31,17 +31,34 @@ impl Case {
 }
 
 #[test]
-fn the_service_comes_before_the_pod_and_a_refusal_shows() {
-    let mut case = Case::applied(behind("NodePort"));
-    assert_eq!(case.settle(), Step::CreateService);
-    case.setback = Some(Setback::after(None, reason::SERVICE_REFUSED, "over quota", at(0)));
-    assert_eq!(case.settle(), Step::RestUntil(at(1)));
-    assert_eq!(case.server.trouble().unwrap().message, "over quota");
-    case.now = 1;
-    assert_eq!(case.settle(), Step::CreateService);
-    assert_eq!(case.serve(json!({"metadata": {"ownerReferences": null}})), Step::CreateService);
-    assert_eq!(case.serve(json!({})), Step::CreatePod);
-    assert_eq!(case.manifest["spec"]["enableServiceLinks"], false);
+fn the_service_waits_until_the_pod_has_a_node() {
+    for kind in ["NodePort", "LoadBalancer"] {
+        let mut case = Case::applied(behind(kind));
+        assert_eq!(case.settle(), Step::CreatePod);
+        assert_eq!(case.manifest["spec"]["enableServiceLinks"], false);
+        assert_eq!(case.report(pending_on("")), Step::Rest);
+        assert_eq!(case.report(pending_on("node-a")), Step::CreateService);
+        assert_eq!(case.serve(json!({"metadata": {"ownerReferences": null}})), Step::CreateService);
+        assert_eq!(case.serve(json!({})), Step::Rest);
+    }
+}
+
+fn pending_on(node: &str) -> Value {
+    json!({"spec": {"nodeName": node}, "status": {"phase": "Pending", "podIP": null, "conditions": [], "containerStatuses": []}})
+}
+
+#[test]
+fn a_refused_service_is_trouble_whether_or_not_the_pod_runs() {
+    for pod in [pending_on("node-a"), json!({})] {
+        let mut case = Case::applied(behind("LoadBalancer"));
+        case.setback = Some(Setback::after(None, reason::SERVICE_REFUSED, "over quota", at(0)));
+        assert_eq!(case.report(pod), Step::RestUntil(at(1)));
+        assert_eq!(case.server.trouble().unwrap().message, "over quota");
+        case.now = 1;
+        assert_eq!(case.settle(), Step::CreateService);
+        case.serve(json!({}));
+        assert_eq!(case.server.trouble(), None);
+    }
 }
 
 #[test]
