@@ -55,13 +55,42 @@ async fn refusals(kube: &Kube, manifests: &[Value]) -> Vec<Option<String>> {
     stream::iter(manifests).map(ask).buffered(4).collect().await
 }
 
+fn with(object: &Value, key: &str, value: Value) -> Value {
+    let mut copy = object.clone();
+    copy[key] = value;
+    copy
+}
+
+/// Some are valid.
+fn odd_metadata() -> Vec<Value> {
+    let owner = |more: Value| merged::<Value>(json!({"apiVersion": "v1", "kind": "A", "name": "a", "uid": "1"}), &more);
+    let (first, second) = (owner(json!({"controller": true})), owner(json!({"controller": true, "uid": "2"})));
+    let mut all = vec![json!({"ownerReferences": [first, first]}), json!({"ownerReferences": [first, second]})];
+    let values = [
+        ("apiVersion", ""),
+        ("apiVersion", "a/"),
+        ("apiVersion", "a/b/c"),
+        ("kind", ""),
+        ("kind", "Event"),
+        ("name", ""),
+        ("uid", ""),
+    ];
+    all.extend(values.map(|(field, value)| json!({"ownerReferences": [owner(json!({field: value}))]})));
+    let finalizers = json!([["bad name"], [""], ["plain"], ["a.b/c"], ["orphan", "foregroundDeletion"]]);
+    all.extend(finalizers.as_array().unwrap().iter().map(|names| json!({"finalizers": names})));
+    for prefix in ["BAD_", "a-", "a.", "-", "a"] {
+        all.extend([json!({"generateName": prefix}), json!({"generateName": prefix, "name": null})]);
+    }
+    all.iter().map(|metadata| merged(server("a", json!({})), &json!({"metadata": metadata}))).collect()
+}
+
 /// A copy for each way to spoil each value in a manifest. Some are still valid.
 fn mutations(manifest: &Value, pointer: &str, all: &mut Vec<Value>) {
     let value = manifest.pointer(pointer).unwrap();
     let (inner, others): (Vec<String>, Value) = match value {
         Value::Object(fields) => (
             fields.keys().cloned().collect(),
-            json!([null, {}, "x", merged::<Value>(value.clone(), &json!({"Not a key": "x"}))]),
+            json!([null, {}, "x", with(value, "Not a key", json!("x")), with(value, "typo", Value::Null)]),
         ),
         Value::Array(items) => {
             ((0..items.len()).map(|it| it.to_string()).collect(), json!([null, [], [items[0], items[0]], {}]))
@@ -98,7 +127,7 @@ async fn validate_and_the_api_server_agree() {
         .filter(|it| ["everything", "by-chain", "by-list"].iter().any(|name| it["metadata"]["name"] == *name));
     let good: Vec<_> = carrier_manifests().into_iter().chain(chosen).collect();
     assert_eq!(findings(&good).await.concat(), Vec::<String>::new());
-    let mut corpus = [good.clone(), bad].concat();
+    let mut corpus = [good.clone(), bad, odd_metadata()].concat();
     for manifest in &good {
         for part in ["/metadata", "/spec", "/webhooks"].into_iter().filter(|part| manifest.pointer(part).is_some()) {
             mutations(manifest, part, &mut corpus);
@@ -118,6 +147,20 @@ async fn validate_and_the_api_server_agree() {
     let differences: Vec<_> =
         differences.map(|((manifest, ours), theirs)| format!("{ours:?} against {theirs:?}: {manifest}")).collect();
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
+}
+
+#[tokio::test]
+async fn an_unknown_field_without_a_value_is_refused_though_a_client_side_apply_drops_it() {
+    let plane = Plane::start().await;
+    let mut typos = [server("a", json!({})), server("b", json!({}))];
+    typos[0]["spec"]["typo"] = Value::Null;
+    typos[1]["spec"]["template"]["spec"]["typo"] = Value::Null;
+    let expected = [["spec.typo: unknown field"], ["spec.template.spec.typo: unknown field"]];
+    assert_eq!(findings(&typos).await, expected);
+    for (verb, passes) in [("create", false), ("apply --server-side", false), ("apply", true)] {
+        let said = plane.kube.kubectl(&format!("{verb} --dry-run=server -f -"), &typos[0].to_string()).await;
+        assert_eq!(said.is_ok(), passes, "{verb}: {said:?}");
+    }
 }
 
 #[tokio::test]
@@ -286,6 +329,10 @@ async fn kubectl_reads_the_strings_of_a_converted_file_as_they_were() {
         "0x1F",
         "017",
         "1_000",
+        "1__0",
+        "0X1F",
+        "1234e567",
+        "nO",
         "12:30:45",
         "2024-01-01",
         "=",
@@ -326,5 +373,32 @@ async fn kubectl_reads_the_strings_of_a_converted_file_as_they_were() {
     assert_eq!(read.len(), given.len());
     for (read, given) in read.iter().zip(&given) {
         assert_eq!(read, given);
+    }
+}
+
+#[tokio::test]
+async fn plain_scalars_are_read_as_kubectl_reads_them() {
+    let words = "1234e567 12e03456 1e-999 nO tRue oN yEs nULL Null y N Yes OFF TRUE 089 0644 -017 0 00 1_000 1__0 _1 1_ 0o17 \
+        0O17 0X1F -0x1F 0x 0x+1 0b1 +1 ++1 1e3 1E3 .5 1. 1_0.5 08.5 1.2.3 500m 1:20 2001-01-01 inf +inf nan .iNf -.nan --x";
+    let values: Vec<_> = words.split(' ').map(|word| format!("- {word}\n- {{a: {word}}}\n")).collect();
+    let keys = "{on: 1, n: 2, nO: 3, 010: 4, 1.50: 5, 1e3: 6, 'yes': 7}";
+    let yaml = format!("apiVersion: v1\nkind: A\nmetadata: {{name: a}}\nkeys: {keys}\nvalues:\n{}", values.concat());
+    let read = output(command("kubectl").args("patch --local -f - --type merge -p {} -o json".split(' ')), &yaml).await;
+    assert_eq!(manifest::parse(&yaml).unwrap(), [serde_json::from_str::<Value>(&read.unwrap()).unwrap()]);
+}
+
+#[tokio::test]
+async fn no_format_prints_a_control_character() {
+    let map = r#"{"apiVersion": "v1", "kind": "ConfigMap", "data": {"a\u009b": "\u001b\u007f\u0080\u009f\u00a0"}}"#;
+    let server =
+        r#"{"apiVersion": "carrier.ocgi.dev/v1alpha1", "kind": "GameServer", "metadata": {"name": "\ta\n\u009b"}}"#;
+    let folder = Scratch::new();
+    for (name, input) in [("convert", map), ("validate", server)] {
+        let file = folder.write(name, input);
+        let (json, yaml) =
+            (outcome(&[name, "-o", "json"], &file).await.1, outcome(&[name, "-o", "yaml"], &file).await.1);
+        assert!(json.contains("\\u009b"), "{json}");
+        assert!(![&json, &yaml].iter().any(|it| it.contains(|c: char| c.is_control() && c != '\n')), "{json}{yaml}");
+        assert_eq!(manifest::parse(&yaml).unwrap(), [serde_json::from_str::<Value>(&json).unwrap()]);
     }
 }

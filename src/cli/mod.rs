@@ -77,11 +77,22 @@ enum Format {
 impl Format {
     fn print(self, data: &impl serde::Serialize) -> anyhow::Result<()> {
         match self {
-            Self::Json => print(serde_json::to_string_pretty(data)?),
+            Self::Json => {
+                // JSON lets DEL and the C1 controls stand in a string, and a terminal obeys them.
+                let text = serde_json::to_string_pretty(data)?;
+                print(
+                    std::fmt::from_fn(|f| {
+                        text.chars().try_for_each(|c| match c {
+                            '\u{7f}'..='\u{9f}' => write!(f, "\\u{:04x}", u32::from(c)),
+                            _ => std::fmt::Write::write_char(f, c),
+                        })
+                    })
+                    .to_string(),
+                )
+            }
             Self::Yaml => {
                 // Pod templates are kept as raw JSON, which only the JSON serializer understands.
-                let data: serde_json::Value = serde_json::from_str(&serde_json::to_string(data)?)?;
-                print(serde_saphyr::to_string(&data)?.trim_end())
+                print(crate::manifest::to_yaml(&[serde_json::from_str(&serde_json::to_string(data)?)?])?)
             }
         }
     }

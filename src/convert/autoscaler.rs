@@ -4,8 +4,11 @@ use jiff::SignedDuration;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
-use super::{forget_the_cluster, is_empty};
-use crate::manifest::{self, Remark, path_to};
+use super::forget_the_cluster;
+use crate::{
+    manifest::{self, Remark, path_to},
+    validate::UNKNOWN,
+};
 
 /// The highest `maxReplicas`, for a policy that has none.
 const UNBOUNDED: u64 = i32::MAX as u64;
@@ -23,8 +26,15 @@ struct Spec {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Sync {
     #[serde(rename = "type")]
-    _type: Option<IgnoredAny>,
+    _type: Option<SyncKind>,
     fixed_interval: Option<Interval>,
+}
+
+#[derive(Deserialize)]
+enum SyncKind {
+    FixedInterval,
+    #[serde(rename = "")]
+    Unset,
 }
 
 #[derive(Deserialize)]
@@ -107,6 +117,10 @@ struct ActivePeriod {
 
 /// The notes, or the error, are about fields of the autoscaler.
 pub fn fold(autoscaler: &Value, squad: &mut Map<String, Value>) -> Result<Vec<Remark>, Remark> {
+    let mut keys = autoscaler.as_object().into_iter().flat_map(Map::keys);
+    if let Some(key) = keys.find(|key| !["apiVersion", "kind", "metadata", "spec", "status"].contains(&key.as_str())) {
+        return Err(Remark::new(path_to("", key), UNKNOWN));
+    }
     let mut spec = autoscaler["spec"].clone();
     manifest::drop_nulls(&mut spec);
     let Spec { policy, sync, .. } = serde_path_to_error::deserialize(spec).map_err(|error| {
@@ -122,7 +136,7 @@ pub fn fold(autoscaler: &Value, squad: &mut Map<String, Value>) -> Result<Vec<Re
     }
     let mut metadata = autoscaler["metadata"].clone();
     forget_the_cluster(&mut metadata);
-    for field in ["labels", "annotations"].into_iter().filter(|field| !is_empty(&metadata[field])) {
+    for field in metadata.as_object().into_iter().flat_map(Map::keys).filter(|it| *it != "name" && *it != "namespace") {
         notes.push(Remark::new(path_to("metadata", field), "left out: the autoscaler is no object of its own"));
     }
     let highest = rules.iter().map(|rule| rule["maxReplicas"].as_u64().unwrap_or(UNBOUNDED)).max();
@@ -161,6 +175,9 @@ impl Folding {
         }
         for other in policy.blocks().filter(|other| *other != kind) {
             self.notes.push(Remark::new(path_to(path, &block(other)), format!("left out: the type is {kind:?}")));
+        }
+        if policy.id.as_ref().is_some_and(|id| !id.is_empty()) && within.last() != Some(&Kind::Chain) {
+            self.notes.push(Remark::new(path_to(path, "id"), "left out: only an entry of a chain has a name"));
         }
         let missing = || Remark::new(&own, format!("is required when the type is {kind:?}"));
         match kind {

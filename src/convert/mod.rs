@@ -4,21 +4,21 @@
 //! module does not know is copied, and then refused there: nothing is dropped without a note.
 
 mod autoscaler;
+mod references;
 mod server;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     api::names::{GROUP, VERSION, annotation},
-    manifest::{self, Document, Finding, Remark, group_and_kind, path_to},
-    validate::Validator,
+    manifest::{self, AGONES, Document, Finding, Remark, group_and_kind, is_agones, path_to, set},
+    validate::{AGONES_KINDS, UNKNOWN, Validator},
 };
 
-const AGONES: &str = "agones.dev";
 const DEV_ADDRESS: &str = "agones.dev/dev-address";
 
 #[derive(Default)]
@@ -30,10 +30,6 @@ pub struct Conversion {
     pub errors: Vec<Finding>,
 }
 
-pub fn is_agones(group: &str) -> bool {
-    group.strip_suffix(AGONES).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-}
-
 pub fn convert(documents: &[Document]) -> Conversion {
     let mut converter = Converter {
         validator: Validator::new(),
@@ -42,8 +38,8 @@ pub fn convert(documents: &[Document]) -> Conversion {
         fleets: HashSet::new(),
         pools: HashSet::new(),
     };
-    let (autoscalers, others): (Vec<_>, Vec<_>) =
-        documents.iter().partition(|it| group_and_kind(&it.object) == ("autoscaling.agones.dev", "FleetAutoscaler"));
+    let is_autoscaler = |it: &Value| it["kind"] == "FleetAutoscaler" && misnamed(it).is_none() && !is_ending(it);
+    let (autoscalers, others): (Vec<_>, Vec<_>) = documents.iter().partition(|it| is_autoscaler(&it.object));
     for document in autoscalers {
         let fleet = key(&document.object, &document.object["spec"]["fleetName"]);
         if converter.autoscalers.insert(fleet, document).is_some() {
@@ -92,31 +88,53 @@ impl<'a> Converter<'a> {
     fn add(&mut self, document: &'a Document) {
         let (mut object, mut notes) = (document.object.clone(), Vec::new());
         let (group, kind) = group_and_kind(&document.object);
-        if kind.is_empty() || !object["apiVersion"].is_string() {
-            return self.result.errors.extend(document.findings(self.validator.check(&object)));
-        }
-        if !is_agones(group) {
-            pass_through(&mut object, &mut notes);
+        if kind.is_empty() || !is_agones(group) {
+            self.result.errors.extend(document.findings(self.validator.check(&object)));
+            notes = references::follow(&mut object);
             self.result.objects.push(object);
+        } else if let Some(remark) = misnamed(&object) {
+            self.result.errors.extend(document.findings([remark]));
         } else if let Some(remark) = why_left_out(&object) {
             notes.push(remark);
-        } else if ["GameServer", "GameServerSet", "Fleet"].contains(&kind) {
+            if let Some(autoscaler) = self.autoscaler_of(document) {
+                let remark = Remark::new("spec.fleetName", "the object is left out, as its Fleet is");
+                self.result.notes.extend(autoscaler.findings([remark]));
+            }
+        } else {
             self.translate(document, &mut object, &mut notes);
             self.result.objects.push(object);
-        } else {
-            self.fail(
-                document,
-                "kind",
-                "must be one of Fleet, GameServer and GameServerSet, or FleetAutoscaler in autoscaling.agones.dev",
-            );
         }
         self.result.notes.extend(document.findings(notes));
+    }
+
+    /// If the document is a Fleet. Its autoscaler then counts as dealt with.
+    fn autoscaler_of(&mut self, document: &'a Document) -> Option<&'a Document> {
+        let fleet = (document.object["kind"] == "Fleet")
+            .then(|| key(&document.object, &document.object["metadata"]["name"]))?;
+        self.fleets.insert(fleet);
+        self.autoscalers.get(&fleet).copied()
+    }
+
+    /// Unknown fields that have no value, which the translation drops with the other nulls.
+    fn empty_typos(&self, object: &Value) -> Vec<Remark> {
+        let mut filled = object.clone();
+        manifest::drop_nulls(&mut filled);
+        if filled == *object {
+            return Vec::new();
+        }
+        let (with, without) = (self.validator.check(object), self.validator.check(&filled));
+        let is_of_agones =
+            |it: &Remark| it.field.rsplit('.').next().is_some_and(|last| server::NOT_OURS.contains(&last));
+        let is_typo =
+            |it: &Remark| it.message.starts_with(UNKNOWN) && without.binary_search(it).is_err() && !is_of_agones(it);
+        with.into_iter().filter(is_typo).collect()
     }
 
     fn translate(&mut self, document: &'a Document, object: &mut Value, notes: &mut Vec<Remark>) {
         let kind = group_and_kind(&document.object).1;
         let was_stored = take(object, "status").is_some() || object["metadata"]["uid"].is_string();
-        object["apiVersion"] = format!("{GROUP}/{VERSION}").into();
+        rename(object);
+        let typos = self.empty_typos(object);
         if let Some(metadata) = object.get_mut("metadata") {
             forget_the_cluster(metadata);
         }
@@ -125,21 +143,16 @@ impl<'a> Converter<'a> {
             let mut context = server::Context { notes, pools: &mut self.pools, was_stored };
             if kind == "GameServer" { context.server(spec, "spec") } else { context.fleet(spec) }
         }
-        let mut autoscaler = None;
-        if kind == "Fleet" {
-            object["kind"] = "Squad".into();
-            let fleet = key(&document.object, &document.object["metadata"]["name"]);
-            autoscaler = self.autoscalers.get(&fleet).copied();
-            self.fleets.insert(fleet);
-        }
+        let autoscaler = self.autoscaler_of(document);
         if let (Some(autoscaler), Some(Value::Object(spec))) = (autoscaler, object.get_mut("spec")) {
             match autoscaler::fold(&autoscaler.object, spec) {
                 Ok(notes) => self.result.notes.extend(autoscaler.findings(notes)),
                 Err(error) => self.result.errors.extend(autoscaler.findings([error])),
             }
         }
-        let (of_policy, own): (Vec<_>, Vec<_>) = (self.validator.check(object).into_iter())
-            .partition(|remark| autoscaler.is_some() && remark.field.starts_with("spec.autoscale"));
+        let remarks: BTreeSet<_> = self.validator.check(object).into_iter().chain(typos).collect();
+        let (of_policy, own): (Vec<_>, Vec<_>) =
+            remarks.into_iter().partition(|remark| autoscaler.is_some() && remark.field.starts_with("spec.autoscale"));
         self.result.errors.extend(document.findings(own));
         let in_policy =
             |Remark { field, message }| Remark::new("spec.policy", format!("in the Squad, {field}: {message}"));
@@ -147,6 +160,26 @@ impl<'a> Converter<'a> {
             .errors
             .extend(autoscaler.into_iter().flat_map(|it| it.findings(of_policy.iter().cloned().map(in_policy))));
     }
+}
+
+/// Gives an object, or a reference to one, our API and kind.
+fn rename(object: &mut Value) {
+    set(object, &["apiVersion"], format!("{GROUP}/{VERSION}"));
+    if object["kind"] == "Fleet" {
+        set(object, &["kind"], "Squad");
+    }
+}
+
+/// Why Agones would not know this object.
+fn misnamed(object: &Value) -> Option<Remark> {
+    let Some((_, version)) = AGONES_KINDS.iter().find(|(kind, _)| object["kind"] == *kind) else {
+        return Some(Remark::new("kind", format!("must be one of {}", AGONES_KINDS.map(|(kind, _)| kind).join(", "))));
+    };
+    (object["apiVersion"] != *version).then(|| Remark::new("apiVersion", format!("must be {version}")))
+}
+
+fn is_ending(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
 }
 
 fn why_left_out(object: &Value) -> Option<Remark> {
@@ -158,6 +191,8 @@ fn why_left_out(object: &Value) -> Option<Remark> {
         _ if metadata["ownerReferences"].as_array().is_some_and(|owners| owners.iter().any(is_agones_owner)) => {
             ("metadata.ownerReferences".into(), "its owner makes such objects")
         }
+        _ if is_ending(object) => ("metadata.deletionTimestamp".into(), "it is being deleted"),
+        _ if object["status"]["state"] == "Shutdown" => ("status.state".into(), "it has shut down"),
         _ if !metadata["annotations"][DEV_ADDRESS].is_null() => (
             path_to("metadata.annotations", DEV_ADDRESS),
             "Flattop does not register outside servers; on a desk, run `flattop sidecar --local`",
@@ -185,23 +220,6 @@ fn forget_the_cluster(metadata: &mut Value) {
         annotations.retain(|key, _| !written.contains(&key.as_str()));
     }
     fields.retain(|_, field| !is_empty(field));
-}
-
-/// An object of another API stays as it is, but for a reference that would be left pointing at nothing.
-fn pass_through(object: &mut Value, notes: &mut Vec<Remark>) {
-    if let Some(target) = object.pointer_mut("/spec/scaleTargetRef")
-        && group_and_kind(target) == (AGONES, "Fleet")
-    {
-        (target["apiVersion"], target["kind"]) = (json!(format!("{GROUP}/{VERSION}")), json!("Squad"));
-        notes.push(Remark::new("spec.scaleTargetRef", "now names the Squad"));
-    }
-    for (index, rule) in object["rules"].as_array().into_iter().flatten().enumerate() {
-        if rule["apiGroups"].as_array().into_iter().flatten().filter_map(Value::as_str).any(is_agones) {
-            let message =
-                format!("is unchanged, and grants nothing in {GROUP}; the role flattop-allocator allows allocation");
-            notes.push(Remark::new(format!("rules[{index}].apiGroups"), message));
-        }
-    }
 }
 
 fn take(object: &mut Value, field: &str) -> Option<Value> {

@@ -1,16 +1,29 @@
 //! The spec of a Fleet, and of a server.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
 use super::{is_empty, take};
 use crate::{
     api::{names::annotation, ports::DEFAULT_POOL},
-    manifest::{Remark, abridged, path_to},
+    manifest::{Remark, abridged, path_to, set},
 };
 
-const EVICTION_LABEL: &str = "agones.dev/safe-to-evict";
+pub const EVICTION_LABEL: &str = "agones.dev/safe-to-evict";
+pub const AGONES_ACCOUNT: &str = "agones-sdk";
+/// The fields that Agones has and we lack. Go writes some of them as null.
+pub const NOT_OURS: [&str; 9] = [
+    "priorities",
+    "allocationOverflow",
+    "players",
+    "range",
+    "logLevel",
+    "creationTimestamp",
+    "generateName",
+    "finalizers",
+    "ownerReferences",
+];
 
 pub struct Context<'a> {
     pub notes: &'a mut Vec<Remark>,
@@ -32,6 +45,10 @@ impl Context<'_> {
     }
 
     pub fn fleet(&mut self, spec: &mut Value) {
+        unset(spec, &["/scheduling", "/strategy/type"]);
+        if is_empty(&spec["strategy"]) {
+            take(spec, "strategy");
+        }
         scheduling(spec);
         let why = format!("scale-down goes by the annotation {}, which a game can set", annotation::DELETION_COST);
         self.leave_out(spec, "spec", "priorities", &why);
@@ -51,14 +68,21 @@ impl Context<'_> {
     }
 
     pub fn server(&mut self, spec: &mut Value, path: &str) {
-        spec["sdk"] = "Agones".into();
+        set(spec, &["sdk"], "Agones");
+        unset(spec, &["/scheduling", "/container", "/eviction/safe"]);
+        unset(spec, &["/sdkServer/logLevel", "/sdkServer/grpcPort", "/sdkServer/httpPort"]);
         scheduling(spec);
         // Agones takes the only container, whatever the field says.
         if spec["template"]["spec"]["containers"].as_array().is_some_and(|containers| containers.len() == 1) {
             take(spec, "container");
         }
-        for (index, port) in spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten().enumerate() {
-            self.port(port, &format!("{path}.ports[{index}]"));
+        if let Some(Value::Array(ports)) = spec.get_mut("ports") {
+            let twins = if self.was_stored { join_pairs(ports) } else { HashSet::new() };
+            for (index, mut port) in std::mem::take(ports).into_iter().enumerate().filter(|(it, _)| !twins.contains(it))
+            {
+                self.port(&mut port, &format!("{path}.ports[{index}]"));
+                ports.push(port);
+            }
         }
         self.health(spec, path);
         self.eviction(spec, path);
@@ -70,7 +94,7 @@ impl Context<'_> {
         }
         if let Some(pod) = spec.pointer_mut("/template/spec") {
             for field in ["serviceAccountName", "serviceAccount"] {
-                if pod[field] == "agones-sdk" {
+                if pod[field] == AGONES_ACCOUNT {
                     self.leave_out(
                         pod,
                         &format!("{path}.template.spec"),
@@ -89,8 +113,7 @@ impl Context<'_> {
 
     fn port(&mut self, port: &mut Value, path: &str) {
         let Value::Object(fields) = port else { return };
-        // Go writes these for what is not set.
-        fields.retain(|_, value| *value != 0 && *value != "");
+        fields.retain(|_, value| !is_unset(value));
         // Without a policy, Flattop would wait for a load balancer.
         let policy = fields.entry("portPolicy").or_insert(json!("Dynamic")).clone();
         let is_pooled = policy == "Dynamic" || policy == "Passthrough";
@@ -107,7 +130,7 @@ impl Context<'_> {
                 if let Some(name) = range.as_str().map(abridged).filter(|name| self.pools.insert(name.clone())) {
                     self.note(path, "range", format!("the controller needs FLATTOP_PORT_POOLS={name}=FIRST-LAST"));
                 }
-                port["pool"] = range;
+                set(port, &["pool"], range);
             }
             None if is_pooled && self.pools.insert(DEFAULT_POOL.into()) => {
                 let message =
@@ -129,7 +152,7 @@ impl Context<'_> {
             && spec["health"]["disabled"] != true
             && spec.get("health").is_none_or(Value::is_object)
         {
-            spec["health"]["disabled"] = true.into();
+            set(spec, &["health", "disabled"], true);
             let message = "health.disabled is now true, because Agones checks no pings beside a probe";
             self.note(&format!("{path}.template.spec.containers[{index}]"), "livenessProbe", message);
         }
@@ -141,20 +164,20 @@ impl Context<'_> {
         let mark = |place: &str, key: &str| metadata[place][key].as_str().map(|value| value == "true");
         let (annotated, labelled) = (mark("annotations", annotation::SAFE_TO_EVICT), mark("labels", EVICTION_LABEL));
         let given = match spec["eviction"]["safe"].as_str() {
-            _ if annotated == Some(true) => "Always",
             Some(given @ ("Never" | "OnUpgrade" | "Always")) => given,
             None if spec.get("eviction").is_none_or(|eviction| *eviction == json!({})) => "Never",
             _ => return,
         };
+        let given = if annotated == Some(true) { "Always" } else { given };
         let safe = match (annotated.unwrap_or(given == "Always"), labelled.unwrap_or(given != "Never")) {
             _ if annotated.is_none() && labelled.is_none() => return,
             (true, true) => "Always",
             (false, true) => "OnUpgrade",
             (_, false) => "Never",
         };
-        spec["eviction"]["safe"] = safe.into();
+        set(spec, &["eviction", "safe"], safe);
         for (place, key) in [("annotations", annotation::SAFE_TO_EVICT), ("labels", EVICTION_LABEL)] {
-            if let Some(marks) = spec["template"]["metadata"].get_mut(place)
+            if let Some(marks) = spec.pointer_mut(&format!("/template/metadata/{place}"))
                 && take(marks, key).is_some()
             {
                 self.note(&format!("{path}.template.metadata.{place}"), key, format!("became eviction.safe: {safe}"));
@@ -163,11 +186,46 @@ impl Context<'_> {
     }
 }
 
+/// Go writes these for what is not set.
+fn is_unset(value: &Value) -> bool {
+    *value == 0 || *value == ""
+}
+
+fn unset(spec: &mut Value, pointers: &[&str]) {
+    for (parent, field) in pointers.iter().filter_map(|pointer| pointer.rsplit_once('/')) {
+        if let Some(parent) = spec.pointer_mut(parent).filter(|parent| is_unset(&parent[field])) {
+            take(parent, field);
+        }
+    }
+}
+
+/// Agones stores a TCPUDP port as `NAME-tcp` and `NAME-udp`, alike in all else. This makes the first of each such pair
+/// the TCPUDP port again, and gives the places of the others.
+fn join_pairs(ports: &mut [Value]) -> HashSet<usize> {
+    let joined = |port: &Value, suffix: &str, protocol: &str| {
+        let name = port["name"].as_str()?.strip_suffix(suffix)?;
+        let mut joined = (port["protocol"] == protocol && port["hostPort"].as_u64()? > 0).then(|| port.clone())?;
+        set(&mut joined, &["name"], name);
+        set(&mut joined, &["protocol"], "TCPUDP");
+        Some(joined)
+    };
+    let mut halves: HashMap<_, _> =
+        ports.iter().enumerate().filter_map(|(index, port)| Some((joined(port, "-udp", "UDP")?, index))).collect();
+    let mut twins = HashSet::new();
+    for port in ports {
+        if let Some((whole, twin)) = joined(port, "-tcp", "TCP").and_then(|whole| halves.remove_entry(&whole)) {
+            *port = whole;
+            twins.insert(twin);
+        }
+    }
+    twins
+}
+
 /// Distributed adds no affinity and removes the oldest first, which is Default, not LeastAllocated.
 fn scheduling(spec: &mut Value) {
     match spec["scheduling"].as_str() {
-        Some("Packed") => spec["scheduling"] = "MostAllocated".into(),
-        Some("Distributed") => spec["scheduling"] = "Default".into(),
+        Some("Packed") => set(spec, &["scheduling"], "MostAllocated"),
+        Some("Distributed") => set(spec, &["scheduling"], "Default"),
         _ => {}
     }
 }

@@ -4,7 +4,6 @@ use super::{Conversion, convert};
 use crate::{
     fixtures::{merged, pod_template},
     manifest::{self, Finding},
-    validate::Validator,
 };
 
 fn converted(objects: &[Value]) -> Conversion {
@@ -62,6 +61,11 @@ fn each_field_of_a_server_carries_over_or_is_named() {
             json!({"ports": [{"portPolicy": "None", "range": "default", "containerPort": 1, "hostPort": 2}]}),
             json!({"ports": [{"portPolicy": "None", "containerPort": 1}]}),
             "spec.ports[0].hostPort",
+        ),
+        (
+            json!({"scheduling": "", "eviction": {"safe": ""}, "sdkServer": {"grpcPort": 0, "logLevel": ""}}),
+            json!({}),
+            "",
         ),
         (json!({"scheduling": "Packed"}), json!({"scheduling": "MostAllocated"}), ""),
         (json!({"scheduling": "Distributed"}), json!({"scheduling": "Default"}), ""),
@@ -122,6 +126,7 @@ fn each_policy_folds_into_the_squad() {
     let wasm = json!({"type": "Wasm", "wasm": {"from": {"url": {"url": "http://plugins/a.wasm"}}}});
     let cases = [
         (buffer(), json!({"autoscale": rule(json!({"name": null}))}), ""),
+        (named("zz", buffer()), json!({"autoscale": rule(json!({"name": null}))}), "spec.policy.id"),
         (
             json!({"type": "Counter", "counter": room("rooms")}),
             json!({"autoscale": {"counter": ours("rooms"), "maxReplicas": 100}}),
@@ -187,7 +192,28 @@ fn what_would_give_a_wrong_result_is_an_error_in_the_right_document() {
     let plain = fleet(&json!({}));
     let scaled = |policy: Value| vec![plain.clone(), autoscaler(&policy)];
     let nested = json!({"type": "Schedule", "schedule": {"policy": {"type": "Chain", "chain": []}}});
+    let patched = |patch: Value| vec![plain.clone(), merged(autoscaler(&buffer()), &patch)];
+    let evictable = json!({"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}});
+    let mut blank = plain.clone();
+    blank["spec"]["template"]["spec"]["template"]["spec"]["containers"][0]["resource"] = Value::Null;
+    blank["spec"]["template"]["metadata"] = json!({"creationTimestamp": null});
+    blank["spec"]["priorities"] = Value::Null;
     let cases = [
+        (vec![blank], "containers[0].resource: unknown field"),
+        (
+            vec![server(&json!({"spec": {"eviction": "Always", "template": evictable}}))],
+            "spec.eviction: must be an object",
+        ),
+        (vec![server(&json!({"spec": {"eviction": {"safe": "x"}, "template": evictable}}))], "safe: must be one of"),
+        (
+            vec![server(&json!({"apiVersion": "carrier.ocgi.dev/v1alpha1", "spec": {"bogus": 1}}))],
+            "spec.bogus: unknown",
+        ),
+        (vec![fleet(&json!({"apiVersion": "agone.dev/v1"}))], "did you mean agones.dev/v1?"),
+        (vec![fleet(&json!({"apiVersion": "agones.dev/v9"}))], "apiVersion: must be agones.dev/v1"),
+        (patched(json!({"apiVersion": "agones.dev/v1"})), "apiVersion: must be autoscaling.agones.dev/v1"),
+        (patched(json!({"sync": {}})), "FleetAutoscaler/scaler: sync: unknown field"),
+        (patched(json!({"spec": {"sync": {"type": "Bogus"}}})), "spec.sync.type: unknown variant"),
         (vec![autoscaler(&buffer())], "in:1: FleetAutoscaler/scaler: spec.fleetName: names no Fleet"),
         (
             vec![fleet(&json!({"metadata": {"namespace": "eu"}})), autoscaler(&buffer())],
@@ -257,33 +283,55 @@ fn other_objects_pass_through_and_those_without_a_counterpart_are_named() {
     assert_eq!((fields(&result.notes), result.errors), (noted.into(), vec![]));
 }
 
-fn pointers(value: &Value, at: &str) -> Vec<String> {
-    let keys: Vec<_> = match value {
-        Value::Object(fields) => fields.iter().map(|(key, field)| (key.replace('/', "~1"), field)).collect(),
-        Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),
-        _ => Vec::new(),
-    };
-    keys.into_iter().flat_map(|(key, inner)| pointers(inner, &format!("{at}/{key}"))).chain([at.into()]).collect()
+#[test]
+fn an_empty_string_in_a_fleet_is_unset() {
+    let result = converted(&[fleet(&json!({"spec": {"scheduling": "", "strategy": {"type": ""}}}))]);
+    assert_eq!((result.objects, result.errors), (converted(&[fleet(&json!({}))]).objects, vec![]));
 }
 
 #[test]
-fn a_value_of_the_wrong_type_in_any_place_is_an_error_and_no_crash() {
-    let mut whole = manifest::parse(include_str!("../../e2e/agones/servers.yaml")).unwrap().remove(0);
-    whole["spec"]["template"]["metadata"]["labels"]["agones.dev/safe-to-evict"] = "true".into();
-    whole["spec"]["template"]["spec"]["containers"][0]["livenessProbe"] = json!({});
-    let mut spoilt = Vec::new();
-    for object in [whole, fleet(&json!({})), autoscaler(&buffer())] {
-        for (pointer, other) in pointers(&object, "")
-            .iter()
-            .flat_map(|it| [json!(null), json!([]), json!("x"), json!(1)].map(|other| (it, other)))
-        {
-            let mut copy = object.clone();
-            *copy.pointer_mut(pointer).unwrap() = other;
-            spoilt.push(copy);
-        }
+fn the_stored_halves_of_a_tcpudp_port_are_one_port_again() {
+    let port = |name, protocol, host| json!({"name": name, "protocol": protocol, "containerPort": 7, "hostPort": host});
+    let ports = [
+        port("g-tcp", "TCP", 7001),
+        port("h-tcp", "TCP", 7002),
+        port("h-udp", "UDP", 7003),
+        port("g-udp", "UDP", 7001),
+    ];
+    let result = converted(&[server(&json!({"metadata": {"uid": "1"}, "spec": {"ports": ports}}))]);
+    let expected = [("g", "TCPUDP"), ("h-tcp", "TCP"), ("h-udp", "UDP")].map(
+        |(name, protocol)| json!({"name": name, "protocol": protocol, "containerPort": 7, "portPolicy": "Dynamic"}),
+    );
+    assert_eq!(result.objects[0]["spec"]["ports"], json!(expected));
+}
+
+#[test]
+fn what_is_on_its_way_out_is_not_made_again() {
+    let ending = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
+    let cases = [
+        (vec![server(&ending)], 0, "metadata.deletionTimestamp"),
+        (vec![server(&json!({"status": {"state": "Shutdown"}}))], 0, "status.state"),
+        (vec![fleet(&ending), autoscaler(&buffer())], 0, "spec.fleetName metadata.deletionTimestamp"),
+        (vec![fleet(&json!({})), merged(autoscaler(&buffer()), &ending)], 1, "metadata.deletionTimestamp"),
+    ];
+    for (objects, kept, noted) in cases {
+        let result = converted(&objects);
+        assert_eq!((result.objects.len(), fields(&result.notes), result.errors), (kept, noted.into(), vec![]));
     }
-    let result = converted(&spoilt);
-    let validator = Validator::new();
-    let invalid = result.objects.iter().filter(|object| !validator.check(object).is_empty()).count();
-    assert!(0 < invalid && invalid < result.objects.len() && invalid <= result.errors.len());
+}
+
+#[test]
+fn a_reference_to_what_agones_had_is_rewritten_or_named() {
+    let other = |more: Value| merged::<Value>(json!({"apiVersion": "example.com/v1", "kind": "Other"}), &more);
+    let scaler = |version| other(json!({"spec": {"scaleTargetRef": {"apiVersion": version, "kind": "GameServerSet"}}}));
+    let label = "agones.dev/safe-to-evict";
+    let budget =
+        other(json!({"spec": {"selector": {"matchLabels": {label: "false"}, "matchExpressions": [{"key": label}]}}}));
+    let binding =
+        other(json!({"roleRef": {"name": "agones-sdk"}, "subjects": [{"name": "own"}, {"name": "agones-sdk"}]}));
+    let result = converted(&[scaler("agones.dev/v1"), budget.clone(), binding.clone()]);
+    assert_eq!(result.objects, [scaler("carrier.ocgi.dev/v1alpha1"), budget, binding]);
+    let noted =
+        "spec.scaleTargetRef spec.selector.matchExpressions[0] spec.selector.matchLabels roleRef.name subjects[1].name";
+    assert_eq!(fields(&result.notes), noted);
 }

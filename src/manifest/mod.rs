@@ -1,5 +1,6 @@
 //! Reads manifests as people save them: YAML or JSON, several documents, Lists, or standard input.
 
+mod scalars;
 #[cfg(test)]
 mod tests;
 mod yaml;
@@ -13,10 +14,12 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub use self::yaml::write as to_yaml;
 use self::yaml::{Node, Place};
+
+pub const AGONES: &str = "agones.dev";
 
 const MAX_FILE: usize = 16 << 20;
 
@@ -85,6 +88,22 @@ pub fn group_and_kind(object: &Value) -> (&str, &str) {
     (group.unwrap_or_default(), object["kind"].as_str().unwrap_or_default())
 }
 
+pub fn is_agones(group: &str) -> bool {
+    group.strip_suffix(AGONES).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
+/// Sets a field, and makes the objects on the way to it. Where assigning by index would panic, on a value of another
+/// type, this leaves the value for `validate` to name.
+pub fn set(parent: &mut Value, path: &[&str], value: impl Into<Value>) {
+    let Some((key, rest)) = path.split_first() else { return *parent = value.into() };
+    if parent.is_null() {
+        *parent = Map::new().into();
+    }
+    if let Value::Object(fields) = parent {
+        set(fields.entry(*key).or_insert(Value::Null), rest, value);
+    }
+}
+
 /// The path of `key` in the object at `parent`.
 pub fn path_to(parent: &str, key: &str) -> String {
     if parent.is_empty() { abridged(key) } else { format!("{parent}.{}", abridged(key)) }
@@ -96,7 +115,7 @@ pub fn abridged(text: &str) -> String {
     if kept.len() < text.len() { format!("{kept}...") } else { kept.into() }
 }
 
-/// The API server takes a null field for an absent one.
+/// The API server takes a null field that it knows for an absent one.
 pub fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {

@@ -51,6 +51,7 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
     let cases = [
         ("a: 1\nb: [\n".to_owned(), "f:"),
         ("a: 1\na: 2\n".to_owned(), "f:2: duplicate"),
+        ("a: 1\nb: .inf\n".to_owned(), "f:2: "),
         ("a: *absent\n".to_owned(), "f:1: "),
         (format!("l0: &l0 x\n{}", (1..10).map(level).collect::<String>()), "aliases stand for more than 250000 values"),
         (format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(100)), "aliases make it larger than 64 MiB"),
@@ -76,4 +77,12 @@ fn json_objects_may_follow_one_another() {
 #[test]
 fn a_file_may_hold_thousands_of_documents() {
     assert_eq!(parse(&"kind: A\n---\n".repeat(3000)).unwrap().len(), 3000);
+}
+
+/// `e2e/control_plane/files.rs` holds many more against kubectl itself.
+#[test]
+fn only_kubectls_spellings_are_booleans_and_numbers() {
+    let text = "é: [1234e567, nO, tRue, oN, .iNf, No, 0X1F, 1__0, !!str on, 'on', &a 010, *a]\non: 1\n";
+    let values = json!(["1234e567", "nO", "tRue", "oN", ".iNf", false, 31, 10, "on", "on", 8, 8]);
+    assert_eq!(parse(text).unwrap(), [json!({"é": values, "true": 1})]);
 }

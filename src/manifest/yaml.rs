@@ -9,6 +9,8 @@ use serde::{
 use serde_json::{Map, Value};
 use serde_saphyr::{Error, Spanned, budget::BudgetBreach};
 
+use super::scalars::respelt;
+
 const MAX_VALUES: usize = 4_000_000;
 const MAX_TEXT: usize = 64 << 20;
 const MAX_DEPTH: usize = 64;
@@ -52,7 +54,7 @@ impl Place {
 /// The documents that are not empty, or else the line and the cause.
 pub fn parse(text: &str) -> Result<Vec<Node>, (Option<u64>, String)> {
     let options = serde_saphyr::options! {
-        // As in `defaultMode: 0644`.
+        // For a number with a tag. `respelt` sees to the others.
         legacy_octal_numbers: true,
         with_snippet: false,
         emit_comments: false,
@@ -71,15 +73,15 @@ pub fn parse(text: &str) -> Result<Vec<Node>, (Option<u64>, String)> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    let separated = with_separators(text);
-    let documents = serde_saphyr::from_multiple_with_options(separated.as_deref().unwrap_or(text), options)
+    let text = text.trim_start_matches('\u{feff}');
+    let text = with_separators(text).unwrap_or_else(|| respelt(text));
+    let documents = serde_saphyr::from_multiple_with_options(&text, options)
         .map_err(|error| (error.location().map(|location| location.line()), explain(&error)))?;
     Ok(documents.into_iter().map(placed).filter(|node| !node.value.is_null()).collect())
 }
 
 /// jq and kubectl print one JSON object after another, which is YAML once each begins with `---`. No line moves.
 fn with_separators(text: &str) -> Option<String> {
-    let text = text.trim_start_matches('\u{feff}');
     let mut objects = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut separated, mut copied) = (String::new(), 0);
     while let Some(object) = objects.next() {
@@ -113,7 +115,7 @@ fn explain(error: &Error) -> String {
     }
 }
 
-/// Documents that kubectl reads back as these objects.
+/// Documents that kubectl reads back as these objects, once the last line is ended.
 pub fn write(objects: &[Value]) -> Result<String, serde_saphyr::SerializeError> {
     let document = |object| {
         let options = serde_saphyr::ser_options! {
@@ -122,7 +124,9 @@ pub fn write(objects: &[Value]) -> Result<String, serde_saphyr::SerializeError> 
         };
         serde_saphyr::to_string_with_options(object, options)
     };
-    Ok(objects.iter().map(document).collect::<Result<Vec<_>, _>>()?.join("---\n"))
+    let text = objects.iter().map(document).collect::<Result<Vec<_>, _>>()?.join("---\n");
+    // Any blank lines before the last break belong to a string.
+    Ok(text.strip_suffix('\n').unwrap_or(&text).into())
 }
 
 /// kubectl refuses a block that begins with a tab, and breaks lines at more characters than YAML 1.2 does.

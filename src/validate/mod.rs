@@ -14,6 +14,7 @@ use std::cell::OnceCell;
 use k8s_openapi::{api::core::v1::PodTemplateSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde_json::{Value, json};
 
+pub use self::schema::UNKNOWN;
 use self::{rules::Rules, schema::Schema};
 use crate::{
     api::{
@@ -22,12 +23,21 @@ use crate::{
         names::{GROUP, VERSION},
     },
     controller::autoscale::schedule,
-    convert,
-    manifest::{self, Remark, group_and_kind},
+    manifest::{self, Remark, group_and_kind, is_agones},
 };
 
 /// The largest request that the API server reads.
 const MAX_OBJECT: usize = 3 << 20;
+
+/// Each kind that Agones has, and its `apiVersion`.
+pub const AGONES_KINDS: [(&str, &str); 6] = [
+    ("Fleet", "agones.dev/v1"),
+    ("GameServer", "agones.dev/v1"),
+    ("GameServerSet", "agones.dev/v1"),
+    ("FleetAutoscaler", "autoscaling.agones.dev/v1"),
+    ("GameServerAllocation", "allocation.agones.dev/v1"),
+    ("GameServerAllocationPolicy", "multicluster.agones.dev/v1"),
+];
 
 pub struct Validator {
     kinds: Vec<Kind>,
@@ -78,15 +88,17 @@ impl Validator {
                 format!("it is larger than the {} MiB that the API server takes", MAX_OBJECT >> 20),
             )];
         }
-        let mut object = object.clone();
-        manifest::drop_nulls(&mut object);
-        let mut verdict = kind.schema.check(&object, "");
-        verdict.extend(self.metadata.check(object.get("metadata").unwrap_or(&json!({})), "metadata"));
+        let mut verdict = kind.schema.check(object, "");
+        if !object["metadata"].is_null() {
+            verdict.extend(self.metadata.check(&object["metadata"], "metadata"));
+        }
         // As in the API server, rules wait until the types and bounds that they rely on hold.
         let is_sound = verdict.is_sound();
         let mut remarks = verdict.remarks;
         remarks.extend(metadata::check(&object["metadata"]));
         if is_sound {
+            let mut object = object.clone();
+            manifest::drop_nulls(&mut object);
             remarks.extend(kind.rules.get_or_init(|| Rules::new(kind.schema.root())).check(&object));
             remarks.extend(unreadable_schedules(&object));
         }
@@ -94,6 +106,7 @@ impl Validator {
             ["spec.template.spec.template", "spec.template"].into_iter().skip((kind.name == "GameServer").into());
         if let Some(path) = places.next()
             && let Some(template) = object.pointer(&format!("/{}", path.replace('.', "/")))
+            && !template.is_null()
         {
             remarks.extend(self.pod_template.check(template, path).remarks);
             remarks.extend(pod::check(&template["spec"], &format!("{path}.spec")));
@@ -113,10 +126,16 @@ impl Validator {
             return Err(Remark::new(field, "is required"));
         }
         let (group, name) = group_and_kind(object);
-        if convert::is_agones(group) {
+        if is_agones(group) {
             return Err(Remark::new("apiVersion", "this is for Agones: run `flattop convert` on it"));
         }
         let kind = self.kinds.iter().find(|kind| kind.name == name);
+        let is_like_agones = group.split('.').any(|part| schema::nearest(part, ["agones"]).is_some());
+        if let Some((_, version)) = AGONES_KINDS.iter().find(|(known, _)| *known == name)
+            && (is_like_agones || kind.is_none() && !group.contains('.'))
+        {
+            return Err(Remark::new("apiVersion", format!("unknown API; did you mean {version}?")));
+        }
         // Other APIs have kinds of the same names, but no group like ours, and always a group.
         let is_meant_for_us = schema::nearest(group, [GROUP]).is_some() || kind.is_some() && !group.contains('.');
         match kind {

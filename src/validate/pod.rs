@@ -54,7 +54,7 @@ pub fn check(spec: &Value, path: &str) -> Vec<Remark> {
 }
 
 /// The items of a list, each with its path.
-fn entries<'a>(parent: &'a Value, path: &str, list: &str) -> impl Iterator<Item = (String, &'a Value)> + use<'a> {
+pub fn entries<'a>(parent: &'a Value, path: &str, list: &str) -> impl Iterator<Item = (String, &'a Value)> + use<'a> {
     let path = path_to(path, list);
     parent[list]
         .as_array()

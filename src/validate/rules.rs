@@ -4,7 +4,7 @@ use kube_cel::CompiledSchema;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::manifest::Remark;
+use crate::manifest::{self, Remark};
 
 const RULES: &str = "x-kubernetes-validations";
 /// The evaluator lacks this function. The walk of the schema stands in for it, and so can name the key as well.
@@ -29,7 +29,7 @@ impl Rules {
         let mut object = object.clone();
         // The API server makes a name before it applies the rules, of at most 63 characters.
         if object["metadata"]["name"].is_null() {
-            object["metadata"]["name"] = "generated".into();
+            manifest::set(&mut object, &["metadata", "name"], "generated");
         }
         let errors = kube_cel::validate_compiled(&self.0, &object, None).err().into_iter().flatten();
         // A rule on the whole object has no path, and begins its message with one.

@@ -56,7 +56,7 @@ impl Schema {
         &self.root
     }
 
-    /// The value, which is at `path` in its object, has no null fields.
+    /// The value is at `path` in its object. A null field counts as absent, unless it is unknown.
     pub fn check(&self, value: &Value, path: &str) -> Verdict {
         let mut verdict = Verdict::default();
         self.walk(&self.root, value, path, &mut verdict);
@@ -88,21 +88,25 @@ impl Schema {
     fn walk_fields(&self, schema: &Value, fields: &Map<String, Value>, path: &str, verdict: &mut Verdict) {
         let known = schema["properties"].as_object();
         for name in strings(&schema["required"]) {
-            if !fields.contains_key(name) && schema["properties"][name]["default"].is_null() {
+            if fields.get(name).is_none_or(Value::is_null) && schema["properties"][name]["default"].is_null() {
                 verdict.say(&path_to(path, name), "is required");
             }
         }
         let has_checked_keys = rules::checks_keys(schema);
         for (key, field) in fields {
             let path = path_to(path, key);
-            if has_checked_keys && let Err(cause) = names::check_key(&abridged(key)) {
+            if has_checked_keys
+                && !field.is_null()
+                && let Err(cause) = names::check_key(&abridged(key))
+            {
                 verdict.say(&path, cause);
             }
             match (schema["properties"].get(key).or_else(|| schema.get("additionalProperties")), known) {
+                (Some(_), _) if field.is_null() => {}
                 (Some(inner), _) => self.walk(inner, field, &path, verdict),
                 (None, Some(known)) if schema["x-kubernetes-preserve-unknown-fields"] != true => {
                     let hint = nearest(key, known.keys().map(String::as_str)).map(|it| format!("; did you mean {it}?"));
-                    verdict.say(&path, format!("unknown field{}", hint.unwrap_or_default()));
+                    verdict.say(&path, format!("{UNKNOWN}{}", hint.unwrap_or_default()));
                     verdict.unknown += 1;
                 }
                 _ => {}
@@ -116,7 +120,7 @@ impl Schema {
         for (index, item) in items.iter().enumerate() {
             let path = format!("{path}[{index}]");
             self.walk(&schema["items"], item, &path, verdict);
-            let identity: Vec<_> = keys.iter().filter_map(|key| item.get(key)).collect();
+            let identity: Vec<_> = keys.iter().filter_map(|key| item.get(key)).filter(|it| !it.is_null()).collect();
             if !identity.is_empty() && !seen.insert(identity) {
                 verdict.say(&path, format!("has the same {} as an earlier entry", keys.join(" and ")));
             }
@@ -145,6 +149,9 @@ impl Schema {
     }
 }
 
+/// How the remark on an unknown field begins.
+pub const UNKNOWN: &str = "unknown field";
+
 /// jiff alone would also take a space for the T, or a time without seconds.
 const RFC_3339: &str = "^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\\.[0-9]+)?(Z|[-+][0-9]{2}:[0-9]{2})$";
 
@@ -172,7 +179,12 @@ fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
         Value::Number(number) => (number.as_f64()?, ["minimum", "maximum"], "be", ""),
         Value::String(text) => (count(text.chars().count())?, ["minLength", "maxLength"], "have", " characters"),
         Value::Array(items) => (count(items.len())?, ["minItems", "maxItems"], "have", " entries"),
-        Value::Object(fields) => (count(fields.len())?, ["minProperties", "maxProperties"], "have", " entries"),
+        Value::Object(fields) => (
+            count(fields.values().filter(|it| !it.is_null()).count())?,
+            ["minProperties", "maxProperties"],
+            "have",
+            " entries",
+        ),
         _ => return None,
     };
     let of_format = (schema["format"] == "int32").then_some(f64::from(i32::MAX));

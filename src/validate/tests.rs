@@ -38,6 +38,9 @@ fn a_finding_names_the_field_and_the_cause() {
             json!({"spec": {"container": "a".repeat(3 << 20)}}),
             ": it is larger than the 3 MiB that the API server takes",
         ),
+        (json!({"apiVersion": "agone.dev/v1"}), "apiVersion: unknown API; did you mean agones.dev/v1?"),
+        (json!({"apiVersion": "v1", "kind": "Fleet"}), "apiVersion: unknown API; did you mean agones.dev/v1?"),
+        (json!({"apiVersion": "fleet.example.com/v1", "kind": "Fleet"}), ""),
         (json!({"kind": null}), "kind: is required"),
         (json!({"kind": "Sqaud"}), "kind: must be one of GameServer, GameServerSet, Squad, WebhookConfiguration"),
         (json!({"apiVersion": "carrier.ocgi.dev/v1"}), "apiVersion: must be carrier.ocgi.dev/v1alpha1"),
@@ -66,6 +69,16 @@ fn one_pass_finds_a_typo_a_broken_rule_and_each_slip_in_the_pod() {
         "spec.template.spec.containers[0].resource: unknown field; did you mean resources?",
     ];
     assert_eq!(said(&Validator::new(), &server(&json!({"spec": spec}))), expected.join("\n"));
+}
+
+#[test]
+fn a_field_without_a_value_is_absent_unless_it_is_unknown() {
+    let mut server = server(&json!({}));
+    let game = json!({"name": "server", "image": "x", "resource": null, "env": null});
+    server["spec"] = json!({"typo": null, "health": null, "template": {"spec": {"containers": [game]}}});
+    let expected =
+        "spec.template.spec.containers[0].resource: unknown field; did you mean resources?\nspec.typo: unknown field";
+    assert_eq!(said(&Validator::new(), &server), expected);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod reference;
 mod render;
+#[cfg(test)]
+mod tests;
 
 use std::{io::Write, path::PathBuf};
 
@@ -98,11 +100,7 @@ impl Files {
                 Format::Json.print(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))
             }
             (_, []) => Ok(()),
-            _ => {
-                let text = manifest::to_yaml(objects)?;
-                // Any blank lines before the last break belong to a string.
-                print(text.strip_suffix('\n').unwrap_or(&text))
-            }
+            _ => print(manifest::to_yaml(objects)?),
         }
     }
 }

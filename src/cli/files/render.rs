@@ -12,7 +12,7 @@ use crate::{
     },
     cache::ports::{self, PortPool},
     controller::{LOCAL_IMAGE, server::pod, set::member, squad::revision},
-    manifest::{self, Remark},
+    manifest::{self, Document, Finding, Remark, set},
     validate::{self, Validator},
 };
 
@@ -34,9 +34,16 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
+    let (pods, findings) = pods_of(&options.files.load()?, options);
+    refuse(&findings)?;
+    ensure!(!pods.is_empty(), "the input holds no GameServer, GameServerSet or Squad");
+    options.files.print(&pods)
+}
+
+pub fn pods_of(documents: &[Document], options: &Options) -> (Vec<Value>, Vec<Finding>) {
     let (validator, pool) = (Validator::new(), PortPool::from(&options.ports));
     let (mut pods, mut findings) = (Vec::new(), Vec::new());
-    for document in options.files.load()? {
+    for document in documents {
         let mut remarks = validator.check(&document.object);
         if remarks.is_empty() && validate::is_ours(&document.object) {
             match pod_of(document.object.clone(), options, &pool) {
@@ -46,19 +53,17 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         }
         findings.extend(document.findings(remarks));
     }
-    refuse(&findings)?;
-    ensure!(!pods.is_empty(), "the input holds no GameServer, GameServerSet or Squad");
-    options.files.print(&pods)
+    (pods, findings)
 }
 
 fn pod_of(mut object: Value, options: &Options, pool: &PortPool) -> anyhow::Result<Option<Value>> {
     manifest::drop_nulls(&mut object);
-    let metadata = &mut object["metadata"];
-    if metadata["name"].is_null() {
-        metadata["name"] = format!("{}{SUFFIX}", metadata["generateName"].as_str().unwrap_or_default()).into();
+    if object["metadata"]["name"].as_str().is_none_or(str::is_empty) {
+        let name = format!("{}{SUFFIX}", object["metadata"]["generateName"].as_str().unwrap_or_default());
+        set(&mut object, &["metadata", "name"], name);
     }
-    if metadata["namespace"].is_null() {
-        metadata["namespace"] = options.namespace.as_str().into();
+    if object["metadata"]["namespace"].as_str().is_none_or(str::is_empty) {
+        set(&mut object, &["metadata", "namespace"], options.namespace.as_str());
     }
     let mut server = match object["kind"].as_str() {
         Some("GameServer") => manifest::typed::<GameServer>(&object)?.edited(GameServer::adopt),
@@ -68,9 +73,9 @@ fn pod_of(mut object: Value, options: &Options, pool: &PortPool) -> anyhow::Resu
     };
     pool.assign(&mut server)?;
     let mut pod = pod::build(&server, &options.sidecar_image).map_err(|cause| anyhow!(cause))?.manifest;
-    pod["metadata"]["namespace"] = server.ns().into();
+    set(&mut pod, &["metadata", "namespace"], server.ns());
     // An owner has no UID until it is stored.
-    pod["metadata"]["ownerReferences"] = Value::Null;
+    set(&mut pod, &["metadata", "ownerReferences"], Value::Null);
     manifest::drop_nulls(&mut pod);
     Ok(Some(pod))
 }
