@@ -15,7 +15,7 @@ use kube::ResourceExt;
 use super::request::{Request, offered_as};
 use crate::{
     api::{GameServer, Key, Object, names::label, session::SessionState, verdict::Verdict},
-    wire::allocation::{GameServerSelector, game_server_selector::GameServerState},
+    wire::allocation::{GameServerSelector, game_server_selector::GameServerState, label_match_expressions::Operator},
 };
 
 #[derive(Hash)]
@@ -135,16 +135,21 @@ impl Pool {
             selector.counters.iter().filter(|(_, it)| it.min_available > 0).map(|(name, _)| Term::RoomInCounter(name));
         let lists =
             selector.lists.iter().filter(|(_, it)| it.min_available > 0).map(|(name, _)| Term::RoomInList(name));
+        let shelf = |term| self.shelves.get(&self.hasher.hash_one((&request.namespace, state, term)));
         let terms = labels.chain(counters).chain(lists).chain([Term::Any]);
-        let shelves = terms.map(|term| self.shelves.get(&self.hasher.hash_one((&request.namespace, state, term))));
-        let shelf = shelves.min_by_key(|shelf| shelf.map(|shelf| shelf.size))??;
+        let lists_values = selector.match_expressions.iter().filter(|it| it.operator() == Operator::In);
+        // Each choice holds every server that the selector can accept.
+        let choices = terms.map(|term| Vec::from_iter(shelf(term))).chain(
+            lists_values.map(|it| it.values.iter().filter_map(|value| shelf(Term::Label(&it.key, value))).collect()),
+        );
+        let shelves = choices.min_by_key(|shelves| shelves.iter().map(|shelf| shelf.size).sum::<usize>())?;
 
         let lot = fastrand::f32();
         let by_merit = |a: &&Arc<GameServer>, b: &&Arc<GameServer>| {
             request.priorities_of(a).cmp(request.priorities_of(b)).then_with(|| a.name().cmp(b.name()))
         };
         let mut best: Option<(_, &Arc<GameServer>)> = None;
-        for (group, servers) in &shelf.groups {
+        for (group, servers) in shelves.into_iter().flat_map(|shelf| &shelf.groups) {
             let Some(verdict) = self.verdict_on(*group) else { continue };
             let preference = self.preferences.get(&group.squad).filter(|_| state == GameServerState::Ready);
             let is_passed_over = preference.is_some_and(|it| (group.template == it.template) != (lot < it.share));

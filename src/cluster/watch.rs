@@ -5,7 +5,10 @@
 
 use std::{collections::HashSet, convert::Infallible, time::Duration};
 
-use futures::{AsyncBufReadExt, StreamExt};
+use futures::{
+    AsyncBufReadExt, StreamExt,
+    future::{OptionFuture, join},
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::{
     api::{ListParams, WatchParams},
@@ -122,26 +125,35 @@ impl Cluster {
 
     /// A consistent list, past every cache. Returns its version.
     async fn list<K: Object>(&self, scope: &Scope, deliver: &mut impl FnMut(Event<K>)) -> Result<String, Fault> {
-        let mut params = ListParams::default().limit(500);
-        (params.label_selector, params.field_selector) = (scope.labels.clone(), scope.fields.clone());
-        let mut keys = HashSet::new();
+        let fetch = async |after: Option<String>| {
+            let mut params = ListParams::default().limit(500);
+            (params.label_selector, params.field_selector) = (scope.labels.clone(), scope.fields.clone());
+            params.continue_token = after;
+            self.send::<Page>(path::<K>(&scope.namespace).list(&params), PATIENT_TIMEOUT).await
+        };
+        let (mut keys, mut page) = (HashSet::new(), fetch(None).await?);
         loop {
-            let page: Page = self.send(path::<K>(&scope.namespace).list(&params), PATIENT_TIMEOUT).await?;
-            for item in page.items {
-                match decode::<K>(&item) {
-                    Ok(object) => {
-                        keys.insert(object.key());
-                        deliver(Event::Listed(object));
+            let Page { metadata, items } = page;
+            let after = metadata.continue_.filter(|token| !token.is_empty());
+            let read = async {
+                for item in items {
+                    match decode::<K>(&item) {
+                        Ok(object) => {
+                            keys.insert(object.key());
+                            deliver(Event::Listed(object));
+                        }
+                        Err(key) => keys.extend(key),
                     }
-                    Err(key) => keys.extend(key),
+                    // Lets the next request go out, so that the API server works on its page meanwhile.
+                    tokio::task::yield_now().await;
                 }
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                let version = page.metadata.resource_version.unwrap_or_default();
+            };
+            let Some(next) = join(OptionFuture::from(after.map(|after| fetch(Some(after)))), read).await.0 else {
+                let version = metadata.resource_version.unwrap_or_default();
                 deliver(Event::ListEnded { keys, version: version.parse().unwrap_or_default() });
                 return Ok(version);
-            }
+            };
+            page = next?;
         }
     }
 

@@ -1,6 +1,6 @@
 //! The one path that the leader's writes take: bounded, stopped with the lease, and fed back to the cache.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
@@ -23,6 +23,10 @@ pub enum Lane {
 }
 
 const PERMITS: [u32; 2] = [32, 64];
+/// An allocation also queues inside the API server, behind our writes and all that they set off. So for this long after
+/// one, a background write takes several permits.
+const GIVE_WAY_FOR: Duration = Duration::from_secs(10);
+const PERMITS_WHILE_GIVING_WAY: u32 = 8;
 
 pub struct Writer {
     pub cluster: Cluster,
@@ -31,13 +35,21 @@ pub struct Writer {
     permits: [Semaphore; 2],
     /// Until then a write that failed, or one of an earlier leader, may still land.
     in_doubt_until: Mutex<Instant>,
+    gives_way_until: Mutex<Instant>,
 }
 
 impl Writer {
     pub fn new(cluster: Cluster, office: &Office, cache: Cache) -> Arc<Self> {
         let permits = PERMITS.map(|permits| Semaphore::new(permits as usize));
         let (tenure, in_doubt_until) = (office.tenure.clone(), Mutex::new(office.settled_at));
-        Arc::new(Self { cluster, tenure, cache: Mutex::new(cache), permits, in_doubt_until })
+        Arc::new(Self {
+            cluster,
+            tenure,
+            cache: Mutex::new(cache),
+            permits,
+            in_doubt_until,
+            gives_way_until: Instant::now().into(),
+        })
     }
 
     pub fn cache(&self) -> MutexGuard<'_, Cache> {
@@ -75,7 +87,7 @@ impl Writer {
     }
 
     pub async fn send<T>(&self, lane: Lane, request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-        let permit = self.permits[lane as usize].acquire().await;
+        let permit = self.permits[lane as usize].acquire_many(self.weigh(lane)).await;
         if permit.is_err() || !self.tenure.holds() {
             return Err(Fault::Unavailable("this replica is no longer the leader".into()));
         }
@@ -84,6 +96,16 @@ impl Writer {
             *self.in_doubt_until.lock() = Instant::now() + WRITE_TIMEOUT;
         }
         outcome
+    }
+
+    fn weigh(&self, lane: Lane) -> u32 {
+        let (mut gives_way_until, now) = (self.gives_way_until.lock(), Instant::now());
+        match lane {
+            Lane::Allocation => *gives_way_until = now + GIVE_WAY_FOR,
+            Lane::Background if now < *gives_way_until => return PERMITS_WHILE_GIVING_WAY,
+            Lane::Background => {}
+        }
+        1
     }
 
     /// Whether a write that failed may still land, so that even a list is not the whole truth.
