@@ -44,6 +44,8 @@ fn each(figures: &mut Figures, work: &str, cost: &Cost, count: usize) {
 
 async fn allocate(flattop: &Flattop, figures: &mut Figures) {
     let (kube, request) = (&flattop.plane.kube, from_squad("arena"));
+    // A Squad's first session has each of its servers looked at again, once.
+    flattop.matches(load(1, 1, Duration::ZERO, async |_| flattop.allocate(&request).await)).await;
     let calls = load(ALLOCATIONS, 100, Duration::ZERO, async |_| flattop.allocate(&request).await);
     each(figures, "Allocation at 100 callers", &flattop.matches(calls).await.1, ALLOCATIONS);
 
@@ -69,10 +71,13 @@ async fn seconds<T>(work: impl Future<Output = T>) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
+/// By turns, because the API server answers some lists from its cache and others, far more slowly, from etcd.
 async fn look(flattop: &Flattop, figures: &mut Figures) {
     let kube = &flattop.plane.kube;
-    figures.add("Listing the servers, s", seconds(kube.list::<GameServer>()).await);
-    figures.add("`flattop status`, s", seconds(async { kube.flattop("status").await.unwrap() }).await);
+    for _ in 0..3 {
+        figures.add("Listing the servers, s", seconds(kube.list::<GameServer>()).await);
+        figures.add("`flattop status`, s", seconds(async { kube.flattop("status").await.unwrap() }).await);
+    }
 }
 
 /// A caller on the standby asks until it is served, from the moment of the signal.

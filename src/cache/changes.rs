@@ -137,15 +137,7 @@ impl Cached for Squad {
         if let Change { old: Some(squad), new: None } = change {
             cache.desk.prefer(squad, None);
         }
-        let for_servers = |squad: &Option<Arc<Self>>| {
-            squad.as_ref().map(|it| {
-                (
-                    it.drain_order(),
-                    it.spec.autoscale.is_some(),
-                    it.status.as_ref().is_some_and(|it| it.has_had_sessions),
-                )
-            })
-        };
+        let for_servers = |squad: &Option<Arc<Self>>| squad.as_ref().map(|it| (it.drain_order(), it.uses_sessions()));
         if let Some(squad) = change.both().find(|_| for_servers(&change.old) != for_servers(&change.new)) {
             let is_closed = change.new.as_ref().is_some_and(|squad| squad.drain_order().is_some());
             cache.desk.close_squad(&squad.key(), is_closed, clock::now());

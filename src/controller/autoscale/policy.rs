@@ -23,7 +23,7 @@ pub struct Demand<'a> {
 pub type Answer = (u32, String);
 
 fn is_allocated(member: &Member) -> bool {
-    member.server.session_state() == Some(SessionState::Allocated)
+    member.session == Some(SessionState::Allocated)
 }
 
 /// The room to keep beside what is in use.

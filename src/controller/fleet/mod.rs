@@ -53,7 +53,7 @@ impl Reconciler for Fleets {
         let mut plan = plan::plan(&snapshot, &mut memory.planner, now);
         // A pass reads every member, so a large fleet takes fewer passes.
         let pause = Duration::from_millis(2) + began.elapsed() * 20;
-        let mut next = Next { at: plan.wake_at, pause: pause.min(Duration::from_millis(250)), keep_memory: true };
+        let mut next = Next { at: plan.wake_at, pause: pause.min(Duration::from_millis(500)), keep_memory: true };
         if let Some(squad) = &snapshot.squad {
             if self.prepare(squad, &mut plan, &mut memory.planner).await? {
                 return Ok(Next { at: Some(now), ..next });

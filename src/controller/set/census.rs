@@ -2,9 +2,12 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
+use jiff::Timestamp;
+
+use super::strikes::settles_at;
 use crate::{
     api::{
-        GameServer, GameServerSet, Object, Squad,
+        Condition, GameServer, GameServerSet, Object, Squad,
         names::{annotation, label},
         server::{Scheduling, State},
         session::SessionState,
@@ -48,7 +51,10 @@ impl Standing {
     }
 }
 
+/// A pass asks the same of each member many times over, and in a large set each look into a server misses the
+/// processor's caches. So the answers are taken once.
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Member {
     pub server: Arc<GameServer>,
     pub standing: Standing,
@@ -60,16 +66,23 @@ pub struct Member {
     pub neighbours: usize,
     /// Nobody plays on it and its node takes no matches, so it is replaced.
     pub is_displaced: bool,
+    pub is_ready: bool,
+    pub is_leaving: bool,
+    is_troubled: bool,
+    pub session: Option<SessionState>,
+    /// When it will have shown that its build works.
+    pub settles_at: Option<Timestamp>,
+    is_chosen_for_update: bool,
 }
 
 impl Member {
     pub fn has_session(&self) -> bool {
-        self.server.spec.session.is_some()
+        self.session.is_some()
     }
 
     /// It gives the set what the set is for, now or in a match.
     pub fn is_up(&self) -> bool {
-        self.has_session() || self.server.is_ready()
+        self.has_session() || self.is_ready
     }
 
     pub fn is_stuck_terminating(&self) -> bool {
@@ -77,7 +90,7 @@ impl Member {
     }
 
     pub fn is_updated(&self) -> bool {
-        self.is_current && !self.server.is_chosen_for_update()
+        self.is_current && !self.is_chosen_for_update
     }
 }
 
@@ -91,7 +104,7 @@ pub struct Census {
 
 impl Census {
     pub fn take(set: &GameServerSet, servers: &[Arc<GameServer>], squad: Option<&Squad>, nodes: &NodeStates) -> Self {
-        let mut census = Self::default();
+        let (mut census, hash) = (Self::default(), set.spec.template.hash());
         // Pods that tolerate every taint can land on a closed node again and again, so displacing them has a limit.
         let mut may_displace = set.spec.replicas.max(1);
         for server in servers {
@@ -106,24 +119,40 @@ impl Census {
             let is_excluded =
                 set.spec.exclude_constraints && server.is_out_of_service() && !server.is_chosen_for_update();
             let standing = if must_move { Standing::Unready } else { Standing::of(server) };
-            let member =
-                Member { server: server.clone(), standing, is_current: false, verdict, neighbours, is_displaced };
+            let member = Member {
+                server: server.clone(),
+                standing,
+                is_current: is_of(server, &hash),
+                verdict,
+                neighbours,
+                is_displaced,
+                is_ready: server.is_ready(),
+                is_leaving: server.is_leaving(),
+                is_troubled: server.trouble().is_some(),
+                session: server.session_state(),
+                settles_at: settles_at(server),
+                is_chosen_for_update: server.is_chosen_for_update(),
+            };
             if has_finished || is_displaced || is_excluded { &mut census.uncounted } else { &mut census.counted }
                 .push(member);
         }
-        census.compare_with(set);
         census
     }
 
     pub fn compare_with(&mut self, set: &GameServerSet) {
         let hash = set.spec.template.hash();
         for member in self.counted.iter_mut().chain(&mut self.uncounted) {
-            member.is_current = member.server.label(label::TEMPLATE_HASH) == Some(&hash);
+            member.is_current = is_of(&member.server, &hash);
         }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Member> {
         self.counted.iter().chain(&self.uncounted)
+    }
+
+    /// The counted members that are getting nowhere, and why.
+    pub fn troubles(&self) -> impl Iterator<Item = (&GameServer, &Condition)> {
+        self.counted.iter().filter(|it| it.is_troubled).filter_map(|it| Some((&*it.server, it.server.trouble()?)))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -163,16 +192,20 @@ impl Census {
     }
 
     pub fn counts(&self) -> Counts {
-        let present = || self.all().map(|member| &member.server).filter(|server| !server.is_leaving());
-        let in_session = |state| count(present().filter(|server| server.session_state() == Some(state)));
+        let present = || self.all().filter(|member| !member.is_leaving);
+        let in_session = |state| count(present().filter(|member| member.session == Some(state)));
         Counts {
             replicas: count(present()),
-            ready_replicas: self.count(|member| member.server.is_ready()),
+            ready_replicas: self.count(|member| member.is_ready),
             available_replicas: self.available(),
             allocated_replicas: in_session(SessionState::Allocated),
             reserved_replicas: in_session(SessionState::Reserved),
         }
     }
+}
+
+fn is_of(server: &GameServer, template_hash: &str) -> bool {
+    server.label(label::TEMPLATE_HASH) == Some(template_hash)
 }
 
 pub fn count<T>(items: impl Iterator<Item = T>) -> u32 {

@@ -48,8 +48,8 @@ impl Memory {
         let refusal =
             self.setback.as_ref().map(|it| Condition::new(REPLICA_FAILURE, true).because(it.reason, &it.message));
         let stuck = || {
-            let troubled = census.counted.iter().filter_map(|Member { server, .. }| Some((server, server.trouble()?)));
-            troubled
+            census
+                .troubles()
                 .min_by_key(|(server, _)| (server.created(), server.name()))
                 .map(|(server, cause)| blame(server, cause))
         };
@@ -131,8 +131,8 @@ pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions
     }
     // A pod or Service that is refused, by a quota for example, is retried by its server. More would be refused too.
     let refusals = [reason::POD_REFUSED, reason::SERVICE_REFUSED];
-    let is_refused = |member: &Member| member.server.trouble().is_some_and(|cause| refusals.contains(&&*cause.reason));
-    if setback.is_none() && census.count(is_refused) == 0 {
+    let is_refused = census.troubles().any(|(_, cause)| refusals.contains(&&*cause.reason));
+    if setback.is_none() && !is_refused {
         memory.doubts(now).min().into_iter().for_each(|time| actions.wake_by(time));
         let taken = census.size() + census::count(memory.doubts(now));
         match memory.strikes.ration(replicas.saturating_sub(taken), now) {
@@ -141,7 +141,7 @@ pub fn plan(observed: &Observed, memory: &mut Memory, now: Timestamp) -> Actions
         }
     }
     if memory.strikes.cause().is_some() {
-        let settling = census.counted.iter().filter_map(|member| strikes::settles_at(&member.server));
+        let settling = census.counted.iter().filter_map(|member| member.settles_at);
         settling.filter(|time| *time > now).min().into_iter().for_each(|time| actions.wake_by(time));
     }
     actions.delete.truncate(batch as usize);

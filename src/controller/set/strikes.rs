@@ -31,7 +31,7 @@ impl Strikes {
     pub fn review(&mut self, census: &Census, replicas: u32, now: Timestamp) {
         let judged_up_to = self.judged_up_to;
         let is_young = |member: &&Member| member.is_current && Some(member.server.created()) > judged_up_to;
-        let has_settled = |member: &Member| settles_at(&member.server).is_some_and(|time| time <= now);
+        let has_settled = |member: &Member| member.settles_at.is_some_and(|time| time <= now);
         if census.counted.iter().filter(is_young).any(has_settled) {
             (self.count, self.cause) = (0, None);
         }

@@ -12,10 +12,7 @@ use crate::{
         names::annotation,
         squad::{CanaryOrder, StrategyType},
     },
-    controller::set::{
-        census::{Member, Standing},
-        strikes::settles_at,
-    },
+    controller::set::census::{Member, Standing},
 };
 
 pub struct Rollout<'a> {
@@ -92,7 +89,7 @@ impl Rollout<'_> {
     }
 
     fn settles_at(&self) -> Option<Timestamp> {
-        self.current.census.counted.iter().filter(|it| it.is_updated()).filter_map(|it| settles_at(&it.server)).min()
+        self.current.census.counted.iter().filter(|it| it.is_updated()).filter_map(|it| it.settles_at).min()
     }
 
     fn is_proven(&self) -> bool {

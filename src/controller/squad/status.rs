@@ -45,8 +45,7 @@ pub struct Observed<'a> {
 pub fn status(observed: &Observed, now: Timestamp) -> SquadStatus {
     let &Observed { squad, replicas, current, sets, .. } = observed;
     let before = squad.status.clone().unwrap_or_default();
-    let updated =
-        || current.into_iter().flat_map(|it| it.census.all()).filter(|it| it.is_updated() && !it.server.is_leaving());
+    let updated = || current.into_iter().flat_map(|it| it.census.all()).filter(|it| it.is_updated() && !it.is_leaving);
     let mut status = SquadStatus {
         counts: sets.iter().map(|it| it.census.counts()).sum(),
         desired_replicas: replicas,
