@@ -533,9 +533,19 @@ spec:
                       - fieldPath: .min.memory
                         message: must not be above max.memory
                         rule: "!has(self.min) || !has(self.max) || !has(self.min.memory) || !has(self.max.memory) || quantity(string(self.min.memory)).compareTo(quantity(string(self.max.memory))) <= 0"
+                      - fieldPath: .max.cpu
+                        message: must be at least 1m
+                        rule: "!has(self.max) || !has(self.max.cpu) || quantity(string(self.max.cpu)).compareTo(quantity('1m')) >= 0"
+                      - fieldPath: .max.memory
+                        message: must be at least 1Mi
+                        rule: "!has(self.max) || !has(self.max.memory) || quantity(string(self.max.memory)).compareTo(quantity('1Mi')) >= 0"
+                      - fieldPath: .min.memory
+                        message: must be at least 1Mi
+                        rule: "!has(self.min) || !has(self.min.memory) || string(self.min.memory) == '0' || quantity(string(self.min.memory)).compareTo(quantity('1Mi')) >= 0"
                     description: >-
                       By container name, the range that applied requests stay in. They never exceed
-                      the container's limits.
+                      the container's limits. Without a limit or a `max`, they grow to 4 times the
+                      template's request, or to 1 core and 2Gi where it has none.
                     maxProperties: 32
                     type: object
                   halfLifeSeconds:
@@ -595,6 +605,10 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .minimum.memory
+                  message: must be at least 1Mi
+                  rule: "!has(self.minimum) || !has(self.minimum.memory) || string(self.minimum.memory) == '0' || quantity(string(self.minimum.memory)).compareTo(quantity('1Mi')) >= 0"
               strategy:
                 default:
                   type: RollingUpdate
@@ -1416,6 +1430,11 @@ spec:
                           - referenceTimestamp
                           - totalWeight
                           type: object
+                        provisional:
+                          description: >-
+                            Some samples are of servers without a session. The history is dropped once the
+                            Squad has had its first.
+                          type: boolean
                         totalSamplesCount:
                           description: The number of CPU samples.
                           format: int64

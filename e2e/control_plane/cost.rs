@@ -42,6 +42,9 @@ async fn new_servers_take_the_recommendation_and_nothing_rolls() {
     for (bounds, cause) in [
         (json!({"sever": {}}), "spec.sizing.bounds: Invalid value"),
         (json!({"server": {"min": {"cpu": 2}, "max": {"cpu": "500m"}}}), "must not be above max.cpu"),
+        (json!({"server": {"max": {"memory": "512m"}}}), "must be at least 1Mi"),
+        (json!({"server": {"min": {"memory": 512}}}), "must be at least 1Mi"),
+        (json!({"server": {"max": {"cpu": 0}}}), "must be at least 1m"),
         (json!({"server": {"max": {"memory": "1GB"}}}), "spec.sizing.bounds.server.max.memory"),
     ] {
         let refusal = kube.try_apply(&manifest(json!({"bounds": bounds}))).await.unwrap_err();
@@ -155,12 +158,13 @@ async fn a_plan_has_as_many_servers_on_a_node_as_the_scheduler_places() {
             json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1", "controller": true});
         let placed = json!({"metadata": {"name": limit, "ownerReferences": [owner]}, "spec": {"nodeName": limit}});
         kube.cluster.create::<Pod>(&kube.namespace, &merged::<Value>(agent.clone(), &placed)).await.unwrap();
-        let daemons =
-            plane.folder.write("daemons.json", json!({"kind": "DaemonSet", "spec": {"template": agent}}).to_string());
+        let daemon = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": {"template": agent}});
+        let daemons = plane.folder.write("daemons.json", daemon.to_string());
 
         let template: Value = merged(game(GAME, requests), &json!({"spec": {"nodeSelector": selector}}));
         let manifest = squad(limit, json!({"replicas": expected + 2}), json!({"sdk": "Agones", "template": template}));
         let file = plane.folder.write("squad.json", manifest.to_string());
+        let both = plane.folder.write("both.yaml", format!("{manifest}\n---\n{daemon}"));
         kube.apply(&manifest).await;
         let scheduled = until("the scheduler to judge every pod", async || {
             let mut pods = kube.list::<Pod>().await;
@@ -170,9 +174,13 @@ async fn a_plan_has_as_many_servers_on_a_node_as_the_scheduler_places() {
             (pods.len() == expected + 2).then(|| pods.iter().filter(|pod| pod.spec.node_name == limit).count())
         });
         assert_eq!(scheduled.await, expected, "{limit}");
-        for subject in
-            [format!("{} --daemonsets {}", file.display(), daemons.display()), format!("squad/{limit} --cluster-nodes")]
-        {
+        for subject in [
+            format!("{} --daemonsets {}", file.display(), daemons.display()),
+            format!("squad/{limit} --cluster-nodes"),
+            // A DaemonSet that is known twice counts once.
+            format!("{} --daemonsets {}", both.display(), daemons.display()),
+            format!("{} --cluster-nodes", both.display()),
+        ] {
             let plan = data(kube, &format!("plan {subject} --servers 20")).await;
             let found = ["name", "serversPerNode", "limitedBy", "nodes"].map(|field| &plan[0][field]);
             assert_eq!(json!(found), json!([kind, expected, [limit], 3]), "{subject}");

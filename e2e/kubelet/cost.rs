@@ -61,7 +61,7 @@ async fn a_recommendation_follows_real_use_rises_after_a_kill_and_outlives_the_c
     player.socket.send(b"HOLD 200").await.unwrap();
     let raised = recommended(&kube, "to count the kill", |it| it.checkpoint.oom_kills == 1).await;
     println!("200m and 80Mi gave {steady:?}, and after the kill {raised:?}");
-    assert!(raised.memory >= 200 * MIB);
+    assert!(raised.memory >= 250 * MIB, "100Mi above the limit");
 
     let system = kube.within("flattop-system");
     let holder = async || {

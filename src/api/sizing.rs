@@ -15,12 +15,14 @@ pub const MIB: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [at_least("minimum", MEMORY, "1Mi")]))]
 pub struct Sizing {
     /// Recommend, the default, only reports. Under Apply, new servers take the recommended requests once the confidence
     /// has reached 1; limits never change. Disabled samples nothing, and forgets the history.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mode: Mode,
-    /// By container name, the range that applied requests stay in. They never exceed the container's limits.
+    /// By container name, the range that applied requests stay in. They never exceed the container's limits. Without a
+    /// limit or a `max`, they grow to 4 times the template's request, or to 1 core and 2Gi where it has none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32))]
     pub bounds: BTreeMap<String, Bounds>,
@@ -54,7 +56,10 @@ pub enum Mode {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-validations" = [in_order(CPU), in_order(MEMORY)]))]
+#[schemars(extend("x-kubernetes-validations" = [
+    in_order(CPU), in_order(MEMORY),
+    at_least("max", CPU, "1m"), at_least("max", MEMORY, "1Mi"), at_least("min", MEMORY, "1Mi"),
+]))]
 pub struct Bounds {
     /// The least to request.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -62,6 +67,19 @@ pub struct Bounds {
     /// The most to request.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max: Resources,
+}
+
+/// `512m` of memory is half a byte. Only a lower bound may be 0.
+fn at_least(field: &str, resource: &str, least: &str) -> Value {
+    let path = format!("self.{field}.{resource}");
+    let or_zero = if field == "max" { String::new() } else { format!(" || string({path}) == '0'") };
+    json!({
+        "rule": format!(
+            "!has(self.{field}) || !has({path}){or_zero} || quantity(string({path})).compareTo(quantity('{least}')) >= 0"
+        ),
+        "fieldPath": format!(".{field}.{resource}"),
+        "message": format!("must be at least {least}"),
+    })
 }
 
 fn in_order(resource: &str) -> Value {
@@ -196,6 +214,9 @@ pub struct Checkpoint {
     /// The number of CPU samples.
     #[serde(default, skip_serializing_if = "is_default")]
     pub total_samples_count: u64,
+    /// Some samples are of servers without a session. The history is dropped once the Squad has had its first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provisional: bool,
     /// How often the container was killed or evicted for want of memory.
     #[serde(default, skip_serializing_if = "is_default")]
     pub oom_kills: u64,

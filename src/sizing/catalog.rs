@@ -45,6 +45,7 @@ pub struct Facts {
     pub accelerator_name: String,
     pub accelerator_manufacturer: String,
     pub accelerator_count: Option<u16>,
+    pub previous_generation: bool,
 }
 
 pub fn built_in() -> anyhow::Result<Vec<Facts>> {
@@ -110,6 +111,7 @@ struct Record {
     network_info: Networking,
     #[serde(default)]
     burstable_performance_supported: bool,
+    current_generation: Option<bool>,
     supported_usage_classes: Option<Vec<String>>,
     hypervisor: Option<String>,
     ebs_info: Option<Ebs>,
@@ -282,6 +284,7 @@ fn read(json: &RawValue) -> anyhow::Result<Facts> {
         accelerator_name: accelerator.map(|it| label_value(&it.name)).unwrap_or_default(),
         accelerator_manufacturer: accelerator.map(|it| label_value(it.maker())).unwrap_or_default(),
         accelerator_count: accelerator.map(Model::devices),
+        previous_generation: record.current_generation == Some(false),
     })
 }
 

@@ -139,7 +139,7 @@ impl History {
         is_in_order
     }
 
-    /// The container was killed for want of memory, having asked for or used `bytes`. Says whether that was news.
+    /// The container was killed for want of memory, at about `bytes`. Says whether that was news.
     pub fn add_kill(&mut self, server: &str, bytes: u64, time: Seconds) -> bool {
         let instance = self.instances.entry(server.into()).or_default();
         let is_too_old = instance.window.is_some_and(|window| time < window.last - self.tuning.window);
@@ -249,6 +249,7 @@ impl History {
             first_sample_start: self.span.map(|(first, _)| stored(first)),
             last_sample_start: self.span.map(|(_, last)| stored(last)),
             total_samples_count: self.samples,
+            provisional: false,
             oom_kills: self.kills,
             last_oom_kill: self.last_kill.map(stored),
             cpu_histogram: self.cpu.save(),

@@ -27,6 +27,8 @@ pub struct Machine {
     pub capacity: Amounts,
     pub allocatable: Amounts,
     pub is_burstable: bool,
+    /// Never of a real node, which someone has chosen.
+    pub is_previous_generation: bool,
     /// A real node has all its labels and taints. For an instance type, most are up to the node pool.
     pub is_real: bool,
     pub taints: Vec<core::Taint>,
@@ -240,6 +242,7 @@ impl NodeClass {
             capacity,
             allocatable,
             is_burstable: facts.burstable,
+            is_previous_generation: facts.previous_generation,
             ..Machine::default()
         }
     }
@@ -341,6 +344,7 @@ impl Machine {
             size,
             capacity,
             allocatable,
+            is_previous_generation: false,
             is_real: true,
             taints: node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default(),
         })

@@ -10,6 +10,16 @@ use super::{
 };
 use crate::api::names::label::ACCELERATOR_PREFIX;
 
+/// Leaves out types without a price, and then previous generations, each unless there is nothing else.
+pub fn shortlist(fits: &mut Vec<Fit>) {
+    let tests: [fn(&Fit) -> bool; 2] = [|fit| fit.cost_per_hour.is_some(), |fit| !fit.is_outdated()];
+    for passes in tests {
+        if fits.iter().any(passes) {
+            fits.retain(passes);
+        }
+    }
+}
+
 /// `best` is in the order of merit. A pool has one list of requirements, so types that need others than the first
 /// does are left out.
 pub fn manifest(name: &str, best: &[Fit]) -> Value {

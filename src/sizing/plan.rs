@@ -64,8 +64,17 @@ pub fn room_by_ports(server: &GameServer, pools: &BTreeMap<&str, usize>) -> Opti
     by_pool.chain((!server.held_ports().is_empty()).then_some(1)).min()
 }
 
+impl Fit<'_> {
+    /// It is of a previous generation, and the template does not ask for it.
+    pub fn is_outdated(&self) -> bool {
+        let is_picked = self.term.iter().any(|it| it.picks_by("family") || it.picks_by("generation"));
+        self.machine.is_previous_generation && !is_picked
+    }
+}
+
 impl<'a> Question<'a> {
-    /// The best first: by cost where there is a price, and then by waste. If nothing fits, the error says why.
+    /// The best first: by cost where there is a price, and then by waste, with previous generations last.
+    /// If nothing fits, the error says why.
     pub fn answer(&self, machines: &'a [Machine]) -> anyhow::Result<Vec<Fit<'a>>> {
         let (mut fits, mut obstacles) = (Vec::new(), BTreeMap::<String, usize>::new());
         for machine in machines {
@@ -93,7 +102,13 @@ impl<'a> Question<'a> {
             let rounded = |number: f64| (number * 1e9).round().to_bits();
             let generation = fit.machine.label(&generation).and_then(|it| it.parse::<u8>().ok());
             let cost = rounded(fit.cost_per_server_hour.unwrap_or(f64::INFINITY));
-            (cost, rounded(fit.waste), fit.servers_per_node, Reverse(generation))
+            (
+                cost,
+                fit.cost_per_hour.is_none() && fit.is_outdated(),
+                rounded(fit.waste),
+                fit.servers_per_node,
+                Reverse(generation),
+            )
         };
         fits.sort_by_cached_key(rank);
         Ok(fits)

@@ -12,7 +12,10 @@ pub type Prices = BTreeMap<String, f64>;
 /// The headings of the column of types, the likeliest first, as [`letters`] gives them.
 const TYPE_HEADINGS: [&str; 8] =
     ["instancetype", "apiname", "machinetype", "instancename", "instance", "sku", "type", "name"];
-const PRICE_WORDS: [&str; 8] = ["price", "cost", "hour", "usd", "eur", "gbp", "ondemand", "rate"];
+const PRICE_WORDS: [&str; 9] = ["price", "cost", "hourly", "perhour", "usd", "eur", "gbp", "jpy", "ondemand"];
+/// What else the heading of an hourly price may hold. A word comes before those that it begins with.
+const FILLERS: [&str; 12] =
+    ["hour", "hr", "h", "per", "rate", "spot", "linux", "list", "unit", "instance", "in", "node"];
 const OTHER_PERIODS: [&str; 7] = ["month", "year", "annual", "week", "day", "daily", "minute"];
 const NO_PRICE: [&str; 6] = ["", "-", "n/a", "na", "#n/a", "unavailable"];
 const MOST_NAMED: usize = 10;
@@ -37,6 +40,22 @@ struct Table {
 
 fn letters(heading: &str) -> String {
     heading.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+}
+
+/// A currency sign counts as the word `price`.
+fn has(heading: &str, words: &[&str]) -> bool {
+    let heading = letters(&heading.replace(['$', '€', '£', '¥'], "price"));
+    words.iter().any(|word| heading.contains(word))
+}
+
+/// Any word that is not known may be another period, or another thing that is paid for.
+fn has_only_known_words(heading: &str) -> bool {
+    let letters = letters(heading);
+    let mut rest = letters.as_str();
+    while let Some(shorter) = PRICE_WORDS.iter().chain(&FILLERS).find_map(|word| rest.strip_prefix(word)) {
+        rest = shorter;
+    }
+    rest.is_empty()
 }
 
 fn is_a_type(cell: &str) -> bool {
@@ -75,7 +94,9 @@ impl Table {
                 return Ok(Self { rows, headings, type_column });
             }
             if let Some(at) = rows.iter().position(|row| row.cells.len() > 1 && is_a_type(row.cell(0))) {
-                bare.get_or_insert(Self { rows: rows.split_off(at), headings: None, type_column: 0 });
+                let body = rows.split_off(at);
+                let headings = rows.pop().map(|row| row.cells).filter(|cells| cells.len() > 1);
+                bare.get_or_insert(Self { rows: body, headings, type_column: 0 });
             }
         }
         bare.context("found no column of instance types; give the columns the headings instance_type and price")
@@ -87,14 +108,12 @@ impl Table {
             return Ok(1);
         };
         let others = || headings.iter().enumerate().filter(|(at, it)| *at != self.type_column && !it.is_empty());
-        let has = |heading: &str, words: &[&str]| words.iter().any(|word| letters(heading).contains(word));
-        let is_the_only_one = others().count() == 1;
         let is_it = |(_, heading): &(usize, &String)| match wanted {
             Some(wanted) => letters(heading) == letters(wanted),
-            None => (is_the_only_one || has(heading, &PRICE_WORDS)) && !has(heading, &OTHER_PERIODS),
+            None => has(heading, &PRICE_WORDS) && !has(heading, &OTHER_PERIODS),
         };
         match others().filter(is_it).collect::<Vec<_>>()[..] {
-            [(column, _)] => Ok(column),
+            [(column, heading)] if wanted.is_some() || has_only_known_words(heading) => Ok(column),
             _ => bail!(
                 "cannot tell which column has the price of an hour; give --price-column one of {}",
                 some_of(&others().map(|(_, heading)| format!("{heading:?}")).collect::<Vec<_>>(), ", ")
@@ -126,13 +145,13 @@ fn decimal_mark(number: &str) -> Option<char> {
 }
 
 fn number(text: &str, mark: Option<char>) -> Result<f64, &'static str> {
-    if mark.is_none() && text.contains(',') {
-        return Err("could be in thousands or in thousandths; write it with a decimal point");
-    }
     let (mark, grouping) = if mark == Some(',') { (',', '.') } else { ('.', ',') };
     let (units, fraction) = text.split_once(mark).unwrap_or((text, ""));
     if units.contains(grouping) && (units.starts_with('0') || units.split(grouping).skip(1).any(|it| it.len() != 3)) {
-        return Err("has another decimal mark than the rows before it");
+        return Err("has another decimal mark than the other rows");
+    }
+    if text.contains(grouping) && !text.contains(mark) {
+        return Err("could be in thousands or in thousandths; write every price with a decimal point and no grouping");
     }
     let point = if text.contains(mark) { "." } else { "" };
     let price =

@@ -84,18 +84,22 @@ impl Options {
     /// `beside` are the other objects in the server's file. DaemonSets among them count too.
     pub async fn load(&self, target: &Target, beside: &[Value]) -> anyhow::Result<Market<'_>> {
         let all = catalog(self.catalog.as_deref())?;
-        let mut daemons = daemon_sets(beside)?;
+        let mut sets = daemon_sets(beside)?;
         if let Some(path) = &self.daemonsets {
             let listed = daemon_sets(&manifest::read(path)?).with_context(|| path.display().to_string())?;
             ensure!(!listed.is_empty(), "{} has no DaemonSet", path.display());
-            daemons.extend(listed);
+            sets.extend(listed);
         }
+        // Of one that is given twice, the last counts.
+        let is_last =
+            |(at, set): &(usize, &DaemonSet)| !sets[at + 1..].iter().any(|it| it.is(&set.namespace, &set.name));
+        let mut daemons: Vec<_> = sets.iter().enumerate().filter(is_last).map(|(_, set)| set.pod.clone()).collect();
         // The network plugin and kube-proxy.
         let of_eks = || Amounts::from([(CPU.into(), 150), (PODS.into(), 2)]);
         let are_unknown = self.daemonsets.is_none() && !self.cluster_nodes;
         daemons.extend(self.daemon_overhead.clone().or(are_unknown.then(of_eks)).map(Workload::everywhere));
         let machines = if self.cluster_nodes {
-            real_machines(target, &all).await?
+            real_machines(target, &all, &sets).await?
         } else {
             all.iter().map(|facts| self.class.machine(facts)).collect()
         };
@@ -134,9 +138,25 @@ impl Market<'_> {
     }
 }
 
-fn daemon_sets(objects: &[Value]) -> anyhow::Result<Vec<Workload>> {
+struct DaemonSet {
+    namespace: String,
+    name: String,
+    pod: Workload,
+}
+
+impl DaemonSet {
+    /// A manifest without a namespace may have been applied to any.
+    fn is(&self, namespace: &str, name: &str) -> bool {
+        let is_there = self.namespace == namespace || self.namespace.is_empty() || namespace.is_empty();
+        is_there && self.name == name && !name.is_empty()
+    }
+}
+
+fn daemon_sets(objects: &[Value]) -> anyhow::Result<Vec<DaemonSet>> {
     let read = |object: &Value| {
-        Workload::of(&object["spec"]["template"]).with_context(|| format!("DaemonSet {}", object["metadata"]["name"]))
+        let [namespace, name] = ["namespace", "name"].map(|it| object["metadata"][it].as_str().unwrap_or_default());
+        let pod = Workload::of(&object["spec"]["template"]).with_context(|| format!("DaemonSet {name:?}"))?;
+        Ok(DaemonSet { namespace: namespace.into(), name: name.into(), pod })
     };
     objects.iter().filter(|object| object["kind"] == "DaemonSet").map(read).collect()
 }
@@ -148,8 +168,8 @@ struct Pod {
     spec: Value,
 }
 
-/// Each node, less what its DaemonSets and static pods request.
-async fn real_machines(target: &Target, catalog: &[Facts]) -> anyhow::Result<Vec<Machine>> {
+/// Each node, less what its DaemonSets and static pods request. Those in `counted` are left to the plan.
+async fn real_machines(target: &Target, catalog: &[Facts], counted: &[DaemonSet]) -> anyhow::Result<Vec<Machine>> {
     let (cluster, _) = target.connect().await?;
     let fields = Some("status.phase!=Succeeded,status.phase!=Failed".into());
     let (all, others) = (Scope::default(), Scope { fields, ..Scope::labelled("", format!("!{}", label::SERVER)) });
@@ -157,7 +177,12 @@ async fn real_machines(target: &Target, catalog: &[Facts]) -> anyhow::Result<Vec
     let (nodes, pods) = (nodes.context("cannot list nodes")?, pods.context("cannot list the pods of all namespaces")?);
     ensure!(!nodes.is_empty(), "the cluster has no nodes");
     let mut taken = HashMap::<&str, Amounts>::new();
-    for pod in pods.iter().filter(|pod| pod.controller().is_some_and(|it| ["DaemonSet", "Node"].contains(&&*it.kind))) {
+    let counts = |pod: &&Pod| {
+        pod.controller().is_some_and(|owner| {
+            owner.kind == "Node" || owner.kind == "DaemonSet" && !counted.iter().any(|it| it.is(pod.ns(), &owner.name))
+        })
+    };
+    for pod in pods.iter().filter(counts) {
         let workload = Workload::of(&json!({"spec": pod.spec})).with_context(|| format!("pod {}", pod.key()))?;
         add(taken.entry(pod.spec["nodeName"].as_str().unwrap_or_default()).or_default(), &workload.requests);
     }

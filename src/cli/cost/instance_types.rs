@@ -56,12 +56,14 @@ impl<'a> From<&'a Amounts> for Offer<'a> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Row<'a> {
     name: &'a str,
     #[serde(flatten)]
     allocatable: Offer<'a>,
     capacity: Offer<'a>,
     burstable: bool,
+    previous_generation: bool,
     requirements: &'a BTreeMap<String, Vec<String>>,
 }
 
@@ -82,6 +84,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             allocatable: (&machine.allocatable).into(),
             capacity: (&machine.capacity).into(),
             burstable: machine.is_burstable,
+            previous_generation: machine.is_previous_generation,
             requirements: &machine.labels,
         });
         return format.print(&rows.collect::<Vec<_>>());

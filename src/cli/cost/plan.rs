@@ -87,7 +87,11 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     }
     let top = |usual| options.top.map_or(usual, usize::from);
     if options.node_pool {
-        fits.truncate(top(USUAL_POOL).min(if priced > 0 { priced } else { all }));
+        node_pool::shortlist(&mut fits);
+        if fits.iter().any(Fit::is_outdated) {
+            warn("the template and the prices leave only types of previous generations");
+        }
+        fits.truncate(top(USUAL_POOL));
         return options.output.unwrap_or(Format::Yaml).print(&node_pool::manifest(&subject.name, &fits));
     }
     fits.truncate(top(if options.output.is_some() { all } else { USUAL_ROWS }));
@@ -182,8 +186,11 @@ fn describe(name: &str, servers: u64, workload: &Workload, fits: &[Fit], all: us
         ]
     };
     let headings = ["TYPE", "SERVERS/NODE", "LIMITED-BY", "NODES", "WASTE", "COST/SERVER-HOUR", "COST/HOUR"];
-    let order =
-        if fits.iter().any(|fit| fit.cost_per_hour.is_some()) { "cost" } else { "waste; --prices ranks by cost" };
+    let order = if fits.iter().any(|fit| fit.cost_per_hour.is_some()) {
+        "cost"
+    } else {
+        "waste, current generations first; --prices ranks by cost"
+    };
     format!(
         "{} of {}, whose pod requests {cpu} of CPU and {memory} of memory\n\n{}\n\n\
          The best {} of {all} that fit, by {order}.",

@@ -17,6 +17,7 @@ pub mod update;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
+use k8s_openapi::api::core::v1 as core;
 use kube::api::Patch;
 use serde_json::json;
 use tracing::warn;
@@ -35,10 +36,11 @@ use super::{
 };
 use crate::{
     api::{
-        GameServer, Key, Node, Object, Pod,
+        GameServer, Key, Node, Object, Pod, Squad,
         names::{condition, reason},
         server::{Sdk, State},
         service::Service,
+        sizing::Mode,
     },
     clock,
     cluster::Fault,
@@ -194,8 +196,10 @@ impl Servers {
 
     async fn create_pod(&self, server: &GameServer) -> Result<(), Failure> {
         let mut built = pod::build(server, &self.sidecar_image).map_err(setback(reason::POD_REFUSED))?;
-        let recommended = self.recommended_requests(server, &built.manifest);
-        requests::write(&mut built.manifest, &recommended);
+        if let Some(squad) = self.applying_squad(server) {
+            let recommended = requests::applied(&squad, &built.manifest);
+            requests::write(&mut built.manifest, &recommended);
+        }
         let account = Key::new(server.ns(), &built.account);
         let create = async {
             self.provisions.prepare(&self.writer, account, server.spec.sdk != Sdk::None).await?;
@@ -204,9 +208,15 @@ impl Servers {
         create.await.map_err(setback(reason::POD_REFUSED))
     }
 
-    fn recommended_requests(&self, server: &GameServer, pod: &serde_json::Value) -> Requests {
-        let squad = self.writer.cache().squad_of(server).cloned();
-        squad.map(|squad| requests::applied(&squad, pod)).unwrap_or_default()
+    fn applying_squad(&self, server: &GameServer) -> Option<Arc<Squad>> {
+        self.writer.cache().squad_of(server).filter(|squad| squad.spec.sizing.mode == Mode::Apply).cloned()
+    }
+
+    async fn requests_after_update(&self, server: &GameServer, squad: &Squad) -> Result<Requests, Failure> {
+        let built = pod::build(server, &self.sidecar_image).map_err(setback(reason::NOT_UPDATABLE))?;
+        // The cache holds no limits.
+        let running = self.writer.cluster.get::<core::Pod>(&server.key()).await?.ok_or(Fault::Conflict)?;
+        Ok(requests::applied_over(squad, &built.manifest, &json!(running)))
     }
 
     async fn update_pod(&self, server: &GameServer, pod: &Pod) -> Result<(), Failure> {
@@ -220,10 +230,13 @@ impl Servers {
             Fault::Forbidden(message) => Failure::Setback(update::HELD_UP, message),
             fault => Failure::Fault(fault),
         };
+        let resources = match self.applying_squad(server) {
+            Some(squad) => update::resize(server, pod, &self.requests_after_update(server, &squad).await?)
+                .map_err(setback(reason::NOT_UPDATABLE))?,
+            None => patches(pod)?.resources,
+        };
         let mut resized = None;
-        if let Some(mut resources) = patches(pod)?.resources {
-            let built = pod::build(server, &self.sidecar_image).map_err(setback(reason::NOT_UPDATABLE))?;
-            requests::write(&mut resources, &self.recommended_requests(server, &built.manifest));
+        if let Some(resources) = resources {
             match send(Some("resize"), resources).await {
                 Err(Fault::NotFound(_)) => {
                     warn!(server = %server.key(), "this cluster cannot resize pods; updating images only");

@@ -12,6 +12,7 @@ use crate::{
         pod_template::Draft,
     },
     controller::setback::Setback,
+    sizing::requests::{self, Requests},
 };
 
 #[derive(Debug, PartialEq)]
@@ -78,6 +79,21 @@ pub struct Patches {
     pub images: Value,
 }
 
+/// The patch for `resize`, with `recommended` in place of the template's requests.
+pub fn resize(server: &GameServer, pod: &Pod, recommended: &Requests) -> Result<Option<Value>, String> {
+    let mut containers = Vec::new();
+    for container in server.spec.template.draft()?.spec.containers {
+        // Its template cannot have changed, but it may run with a recommendation, which must not be taken back.
+        let is_fixed = requests::restarts_on_resize(&json!(container));
+        if !is_fixed && (container.resources.is_some() || recommended.contains_key(&container.name)) {
+            containers.push(json!({"name": container.name, "resources": container.resources}));
+        }
+    }
+    let mut patch = json!({"metadata": {"uid": pod.id()}, "spec": {"containers": containers}});
+    requests::write(&mut patch, recommended);
+    Ok((!containers.is_empty()).then_some(patch))
+}
+
 pub fn patches(server: &GameServer, pod: &Pod) -> Result<Patches, String> {
     let Draft { mut metadata, spec } = server.spec.template.draft()?;
     let mut outgoing = pod.outgoing();
@@ -91,11 +107,8 @@ pub fn patches(server: &GameServer, pod: &Pod) -> Result<Patches, String> {
     metadata.annotations.retain(|key, _| key != annotation::SAFE_TO_EVICT && key != annotation::DO_NOT_DISRUPT);
     metadata.annotations.insert(annotation::OUTGOING.into(), json!(outgoing).to_string());
     let images: Vec<_> = spec.containers.iter().map(|c| json!({"name": c.name, "image": c.image})).collect();
-    let sized = spec.containers.iter().filter(|container| container.resources.is_some());
-    let resources: Vec<_> = sized.map(|c| json!({"name": c.name, "resources": c.resources})).collect();
     Ok(Patches {
-        resources: (!resources.is_empty())
-            .then(|| json!({"metadata": {"uid": pod.id()}, "spec": {"containers": resources}})),
+        resources: resize(server, pod, &Requests::new())?,
         images: json!({
             "metadata": {"resourceVersion": pod.metadata.resource_version, "labels": metadata.labels, "annotations": metadata.annotations},
             "spec": {"containers": images},

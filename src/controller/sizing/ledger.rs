@@ -6,15 +6,15 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tracing::warn;
 
 use super::metrics::Samples;
 use crate::{
     api::{
         Condition, GameServer, Object, Pod, Squad,
-        names::condition::SIZING,
-        sizing::{ContainerSizing, MEMORY, Mode, Quantity, Recommendation, Size},
+        names::{annotation, condition::SIZING},
+        sizing::{Checkpoint, ContainerSizing, MEMORY, Mode, Quantity, Recommendation, Size},
     },
     cluster::Fault,
     controller::{server::pod, set::member, squad::revision},
@@ -27,14 +27,25 @@ use crate::{
 
 /// A sample from further ahead would outweigh all true ones.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(10);
+/// For how many rounds in a row a fault must be there, or gone, before the condition follows.
+const STEADY_ROUNDS: u8 = 3;
+
+const NO_API: &str = "NoMetricsApi";
+const UNAVAILABLE: &str = "MetricsUnavailable";
+const BAD_SAMPLE: &str = "BadSample";
+
+/// A reason and a message.
+type Trouble = (&'static str, String);
 
 pub struct Ledger {
     /// By container name.
     histories: BTreeMap<String, History>,
     /// The period and the generation in which it was last sampled.
     sampled_in: Option<(Seconds, Option<i64>)>,
-    /// The reason and the message, while sampling fails in whole or in part.
-    trouble: Option<(&'static str, String)>,
+    /// While sampling fails in whole or in part.
+    trouble: Option<Trouble>,
+    /// The rounds in a row that have not borne `trouble` out.
+    contrary_rounds: u8,
     /// It has samples of servers that were not live, because the Squad gave no sign of using sessions.
     has_guessed: bool,
     has_news: bool,
@@ -51,11 +62,16 @@ impl Ledger {
         };
         let saved = || squad.status.iter().flat_map(|status| &status.sizing);
         let saved_at = saved().filter_map(|it| it.checkpoint.last_update_time.as_ref()).map(|time| time.0).min();
+        let trouble = told(squad).and_then(|told| {
+            let reason = [NO_API, UNAVAILABLE, BAD_SAMPLE].into_iter().find(|reason| *reason == told.reason)?;
+            Some((reason, told.message.clone()))
+        });
         Self {
             histories: saved().filter_map(load).collect(),
             sampled_in: None,
-            trouble: None,
-            has_guessed: false,
+            trouble,
+            contrary_rounds: 0,
+            has_guessed: saved().any(|it| it.checkpoint.provisional),
             has_news: false,
             saved_at: saved_at.unwrap_or(now),
         }
@@ -77,7 +93,7 @@ impl Ledger {
         self.sampled_in = Some(turn(squad, now));
         if self.has_guessed && squad.status.as_ref().is_some_and(|status| status.has_had_sessions) {
             // Those servers were only waiting for the first match.
-            (self.histories, self.has_guessed) = (BTreeMap::new(), false);
+            (self.histories, self.has_news) = (BTreeMap::new(), true);
         }
         let containers = &squad.spec.template.spec.template.outline().containers;
         let existing: HashSet<_> = servers.iter().map(|server| server.id()).collect();
@@ -86,11 +102,35 @@ impl Ledger {
             self.has_news |= history.settle(now.as_second(), |server| existing.contains(server));
             containers.contains(name) && !history.has_expired(now.as_second())
         });
-        self.trouble = samples.as_ref().err().map(|fault| match fault {
-            Fault::NotFound(_) => ("NoMetricsApi", "the cluster has no metrics.k8s.io; install metrics-server".into()),
-            fault => ("MetricsUnavailable", format!("cannot read metrics.k8s.io: {fault}")),
-        });
-        let Ok(samples) = samples else { return };
+        self.has_guessed &= self.has_history();
+        let found = match samples {
+            Ok(samples) => self.add_all(squad, servers, samples, now),
+            Err(Fault::NotFound(_)) => {
+                Some((NO_API, "the cluster has no metrics.k8s.io; install metrics-server".into()))
+            }
+            Err(fault) => Some((UNAVAILABLE, format!("cannot read metrics.k8s.io: {fault}"))),
+        };
+        self.weigh(squad, found);
+    }
+
+    /// A fault that comes and goes must not cost a write each time.
+    fn weigh(&mut self, squad: &Squad, found: Option<Trouble>) {
+        let [old, new] = [&self.trouble, &found].map(|trouble| trouble.as_ref().map(|(reason, _)| *reason));
+        let is_plain = matches!((old, new), (_, Some(NO_API)) | (Some(NO_API), None) | (None, Some(BAD_SAMPLE)));
+        self.contrary_rounds += 1;
+        if old == new || is_plain || told(squad).is_none() || self.contrary_rounds >= STEADY_ROUNDS {
+            (self.trouble, self.contrary_rounds) = (found, 0);
+        }
+    }
+
+    fn add_all(
+        &mut self,
+        squad: &Squad,
+        servers: &[Arc<GameServer>],
+        samples: &Samples,
+        now: Timestamp,
+    ) -> Option<Trouble> {
+        let mut trouble = None;
         for server in servers.iter().filter(|server| !server.is_known_idle(Some(squad))) {
             let fault = match samples.get(server.name()) {
                 None => continue,
@@ -107,8 +147,9 @@ impl Ledger {
                     continue;
                 }
             };
-            self.trouble = Some(("BadSample", format!("left out the sample of pod {}: {fault}", server.name())));
+            trouble = Some((BAD_SAMPLE, format!("left out the sample of pod {}: {fault}", server.name())));
         }
+        trouble
     }
 
     fn add(&mut self, squad: &Squad, server: &GameServer, containers: &[(String, Size)], time: Seconds) {
@@ -125,7 +166,9 @@ impl Ledger {
     pub fn count_kills(&mut self, squad: &Squad, server: &GameServer, pod: &Pod) {
         let evicted = evicted_containers(pod).filter(|_| server.is_stopped());
         let evicted = evicted.map(|(name, used)| (name, used, server.stopped_at()));
-        for (name, bytes, time) in killed_containers(pod).chain(evicted) {
+        let killed = killed_containers(pod)
+            .map(|(name, request, time)| (name, memory_limit(server, pod, name).unwrap_or(0).max(request), time));
+        for (name, bytes, time) in killed.chain(evicted) {
             if let Some(history) = self.history(squad, name) {
                 self.has_news |= history.add_kill(server.id(), bytes, time.as_second());
             }
@@ -148,14 +191,19 @@ impl Ledger {
         let describe = |(name, history): (&String, &History)| ContainerSizing {
             name: name.clone(),
             recommendation: history.estimate(containers).map(Into::into),
-            checkpoint: history.save(now.as_second()),
+            checkpoint: Checkpoint { provisional: self.has_guessed, ..history.save(now.as_second()) },
         };
         let (stored, mut wanted) = (squad.status.as_ref()?, squad.clone());
         wanted.status.as_mut()?.sizing = self.histories.iter().map(describe).collect();
         let condition = self.condition(&wanted);
         let status = wanted.status.as_mut()?;
-        let is_worth_it = stored.conditions.get(SIZING).is_none_or(|told| told.reason != condition.reason)
-            || self.has_news && now.duration_since(self.saved_at) >= period
+        let is_time = now.duration_since(self.saved_at) >= period;
+        // A fault's message may name another pod or address each time.
+        let is_stale = |told: &Condition| {
+            told.reason != condition.reason || told.message != condition.message && (self.trouble.is_none() || is_time)
+        };
+        let is_worth_it = told(squad).is_none_or(is_stale)
+            || self.has_news && is_time
             || stored.sizing.len() != status.sizing.len()
             || stored.sizing.iter().zip(&status.sizing).any(|(old, new)| has_moved(old, new));
         status.conditions.set(condition, now);
@@ -170,17 +218,35 @@ impl Ledger {
         let all = squad.status.iter().flat_map(|status| &status.sizing).filter_map(|it| it.recommendation.as_ref());
         let is_confident = all.map(Recommendation::is_confident).min();
         let is_applied = squad.spec.sizing.mode == Mode::Apply;
-        let obstacle = || requests::obstacle(&model_pod(squad).ok().filter(|_| is_applied)?);
-        let (holds, reason, message) = match (&self.trouble, obstacle(), is_confident) {
+        let pod = is_applied.then(|| model_pod(squad).ok()).flatten();
+        let is_held_back = |pod: &Value| requests::applied(squad, pod) != requests::recommended(squad, pod);
+        let (holds, reason, message) = match (&self.trouble, pod.as_ref().and_then(requests::obstacle), is_confident) {
             (Some((reason, message)), ..) => (false, *reason, message.as_str()),
             (_, Some(obstacle), _) => (false, "NotApplicable", obstacle),
             (.., None) => (true, "AwaitingMatches", "no server has been sampled in a match yet"),
             (.., Some(false)) => (true, "Learning", "the recommendation rests on few samples, and is not applied"),
+            _ if pod.as_ref().is_some_and(is_held_back) => (
+                true,
+                "Applied",
+                "new servers take the recommended requests in part: a limit, or the lack of a max in bounds, holds one back",
+            ),
             _ if is_applied => (true, "Applied", "new servers take the recommended requests"),
             _ => (true, "Recommended", ""),
         };
         Condition::new(SIZING, holds).because(reason, message)
     }
+}
+
+fn told(squad: &Squad) -> Option<&Condition> {
+    squad.status.as_ref()?.conditions.get(SIZING)
+}
+
+/// The cache holds no limits, so it is the template's, if the pod runs that template.
+fn memory_limit(server: &GameServer, pod: &Pod, container: &str) -> Option<u64> {
+    let template = &server.spec.template;
+    pod.annotation(annotation::POD_DIGEST).filter(|digest| *digest == template.outline().digest)?;
+    let container = template.draft().ok()?.spec.containers.into_iter().find(|it| it.name == container)?;
+    Some(requests::limits(&json!(container), Size::default()).memory)
 }
 
 fn turn(squad: &Squad, now: Timestamp) -> (Seconds, Option<i64>) {

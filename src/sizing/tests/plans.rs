@@ -10,7 +10,7 @@ use crate::{
     sizing::{
         machine::{Machine, amounts},
         node_pool,
-        plan::{Arch, Question, room_by_ports},
+        plan::{Arch, Fit, Question, room_by_ports},
         prices::Prices,
         workload::Workload,
     },
@@ -170,4 +170,25 @@ fn cost_ranks_before_waste_and_the_best_make_a_pool() {
             one_of("role", &["game"]),
         ])
     );
+}
+
+#[test]
+fn previous_generations_come_last_and_enter_a_pool_only_when_asked_for() {
+    let all = machines("c4.xlarge m7i.xlarge");
+    let families = json!({"key": "karpenter.k8s.aws/instance-family", "operator": "In", "values": ["c4", "m7i"]});
+    let both = Prices::from([("c4.xlarge".into(), 0.1), ("m7i.xlarge".into(), 0.2)]);
+    let only_old = Prices::from([("c4.xlarge".into(), 0.1)]);
+    for (spec, prices, ranked, pooled) in [
+        (json!({}), Prices::new(), "m7i.xlarge c4.xlarge", "m7i.xlarge"),
+        (json!({}), both, "c4.xlarge m7i.xlarge", "m7i.xlarge"),
+        (json!({}), only_old, "c4.xlarge m7i.xlarge", "c4.xlarge"),
+        (affinity(&[families]), Prices::new(), "c4.xlarge m7i.xlarge", "c4.xlarge m7i.xlarge"),
+    ] {
+        let server = workload(&spec).unwrap();
+        let mut fits = Question { prices: &prices, ..question(&server) }.answer(&all).unwrap();
+        let names = |fits: &[Fit]| fits.iter().map(|fit| fit.name).collect::<Vec<_>>().join(" ");
+        assert_eq!(names(&fits), ranked, "{spec}");
+        node_pool::shortlist(&mut fits);
+        assert_eq!(names(&fits), pooled, "{spec}");
+    }
 }

@@ -5,6 +5,7 @@ fn a_table_means_the_same_however_it_was_saved() {
     let expected = Prices::from([("m5.large".into(), 0.096), ("p5.48xlarge".into(), 1098.32)]);
     for text in [
         "instance_type,usd_per_hour\nm5.large,0.096\np5.48xlarge,1098.32",
+        "Machine,$/hr,Network Rate\nm5.large,0.096,10\np5.48xlarge,1098.32,3200",
         "m5.large,0.096\np5.48xlarge,1098.32\n",
         "\u{feff}Instance Type;Price\r\nm5.large;0,096 €\r\n;\r\np5.48xlarge;1.098,32 €\r\n",
         "sep=;\nm5.large;9,6E-02\np5.48xlarge;1\u{a0}098,32\n",
@@ -30,6 +31,8 @@ fn a_bad_row_is_named() {
         ("m5.large,0,096", "line 2: it has 3 cells"),
         ("m5.large,\"1,234\"", "could be in thousands"),
         ("m5.large,0.1\nc5.large,\"0,085\"", "line 3: the price of c5.large, \"0,085\", has another decimal mark"),
+        ("c5.large,1.234\nm5.large,\"0,096\"", "line 2: the price of c5.large, \"1.234\", could be in thousands"),
+        ("c5.large,\"1,234\"\nm5.large,0.096", "line 2: the price of c5.large, \"1,234\", could be in thousands"),
         ("m5.large,$1\nc5.large,€1", "line 3: \"€1\" is not in $"),
         ("m5.large,1\nm5.large,2", "line 3: m5.large has another price in line 2"),
         (",1", "line 2: \"\" is not an instance type"),
@@ -41,6 +44,11 @@ fn a_bad_row_is_named() {
     for (text, cause) in [
         ("type,spot price,price\nm5.large,1,2", "--price-column"),
         ("type,monthly price\nm5.large,70", "--price-column"),
+        ("type,vcpus\nm5.large,2", "one of \"vcpus\""),
+        ("machine,vcpus\nm5.large,2", "one of \"vcpus\""),
+        ("type,USD/mo\nm5.large,70", "one of \"USD/mo\""),
+        ("type,Storage cost\nm5.large,1", "one of \"Storage cost\""),
+        ("type,Network Rate,Monthly cost\nm5.large,10,70", "one of \"Network Rate\", \"Monthly cost\""),
         ("m5.large,cheap\nc5.large,1", "line 1"),
         ("hello", "found no column"),
     ] {
