@@ -40,6 +40,7 @@ pub async fn run(figures: &mut Figures) {
 fn each(figures: &mut Figures, work: &str, cost: &Cost, count: usize) {
     figures.add(format!("{work}: ms each"), cost.seconds * 1000.0 / count as f64);
     figures.add(format!("{work}: Flattop's CPU, ms each"), cost.controller * 1000.0 / count as f64);
+    figures.add(format!("{work}: writes each"), f64::from(cost.writes.of("")) / count as f64);
 }
 
 async fn allocate(flattop: &Flattop, figures: &mut Figures) {

@@ -20,6 +20,12 @@ pub fn definitions() -> Vec<(String, Value)> {
     all.map(|(crd, is_label_value)| {
         let (plural, is_server) = (crd.spec.names.plural.clone(), crd.spec.names.kind == "GameServer");
         let mut crd = json!(crd);
+        // Deleting a definition would end every match, so tools that prune are told to keep it.
+        crd["metadata"]["annotations"] = json!({
+            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+            "helm.sh/resource-policy": "keep",
+            "kustomize.toolkit.fluxcd.io/prune": "disabled",
+        });
         let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         if is_label_value {
             root["x-kubernetes-validations"] = json!([short_name]);
