@@ -53,6 +53,14 @@ impl Tuning {
         }
     }
 
+    /// How long the sidecar holds a change back.
+    fn sidecar_wait(self) -> Duration {
+        Duration::from_millis(match self {
+            Self::Defaults => 500,
+            Self::Best => 1,
+        })
+    }
+
     fn environment(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Defaults => &[],
@@ -91,6 +99,7 @@ impl GameServer {
 }
 
 pub struct Agones {
+    tuning: Tuning,
     programs: Vec<Daemon>,
     caller: Matchmaker,
     _nodes: Nodes,
@@ -105,7 +114,8 @@ impl Agones {
             "Agones listens on every interface; `make bench` gives it a private network"
         );
         let (folder, plane) = (folder.canonicalize().unwrap(), Plane::start().await);
-        let nodes = Options { other_sidecar: Some(|cluster, key| sidecar(cluster, key).boxed()), ..Options::default() };
+        let sidecar = move |cluster, key| sidecar(cluster, key, tuning.sidecar_wait()).boxed();
+        let nodes = Options { other_sidecar: Some(Box::new(sidecar)), ..Options::default() };
         let nodes = Nodes::with(&plane.kube, 100, nodes).await;
         let CertifiedKey { cert, signing_key } = generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
         let (certificate, key) = (cert.pem(), signing_key.serialize_pem());
@@ -116,7 +126,7 @@ impl Agones {
         }
         let caller = Matchmaker::new(8443, certificate.as_bytes(), Some(Identity::from_pem(&certificate, &key)));
         until("Agones' webhooks", async || plane.kube.try_apply(&Self::fleet()).await.ok()).await;
-        Self { programs, caller, _nodes: nodes, plane }
+        Self { tuning, programs, caller, _nodes: nodes, plane }
     }
 }
 
@@ -176,12 +186,12 @@ async fn launch(plane: &Plane, folder: &Path, deployment: Deployment, tuning: Tu
     Daemon::start(&mut program, &plane.folder, &name)
 }
 
-/// Sends what Agones' sidecar does: a list and a watch of its server, and half a second after `Ready()` a JSON patch
+/// Sends what Agones' sidecar does: a list and a watch of its server, and a wait after `Ready()` a JSON patch
 /// and an Event. It holds the patch until the server is Scheduled, which spares Agones conflicts.
-async fn sidecar(cluster: Cluster, key: Key) {
+async fn sidecar(cluster: Cluster, key: Key, wait: Duration) {
     let (latest, mut server) = watch::channel(None::<GameServer>);
     let ready = async {
-        tokio::time::sleep(Duration::from_millis(500)).await;
+        tokio::time::sleep(wait).await;
         loop {
             let seen = server.wait_for(|it| it.as_ref().is_some_and(|it| it.is("Scheduled"))).await.unwrap().clone();
             let patch = json!([
@@ -192,7 +202,7 @@ async fn sidecar(cluster: Cluster, key: Key) {
             if cluster.patch::<GameServer>(&key, None, &patch).await.is_ok() {
                 break;
             }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            tokio::time::sleep(wait).await;
         }
         let event = json!({
             "metadata": {"name": format!("{}.sdk", key.name)}, "type": "Normal", "reason": "RequestReady",
@@ -248,8 +258,9 @@ impl Contender for Agones {
         let kubeconfig = self.plane.kubeconfig("alone", &kube.run("create token agones-sdk").await);
         let arguments = format!(
             "--gameserver-name=alone --pod-namespace=games --address=127.0.0.1 --grpc-port={grpc} --http-port={http} \
-             --health-port={} --kubeconfig",
-            free_port()
+             --health-port={} --request-rate-limit={:?} --kubeconfig",
+            free_port(),
+            self.tuning.sidecar_wait()
         );
         let mut sidecar = command(sidecar);
         let sidecar = Daemon::start(sidecar.args(arguments.split(' ')).arg(kubeconfig), &self.plane.folder, "sidecar");

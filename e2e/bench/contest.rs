@@ -103,7 +103,7 @@ pub async fn run<C: Contender>(contender: &C, sidecar: &Path, figures: &mut Figu
 
     let request = from_squad("arena");
     let call = async |_| contender.allocate(&request).await;
-    let (trickle, _) = contender.matches(load(30, 1, Duration::from_millis(100), call)).await;
+    let (trickle, _) = contender.matches(load(30, 1, Duration::from_millis(500), call)).await;
     figures.add("An allocation at a trickle: p50, ms", percentile(&trickle.milliseconds, 50));
     let total = SERVERS * 9 / 10;
     let (burst, cost) = contender.matches(load(total, 100, Duration::ZERO, call)).await;

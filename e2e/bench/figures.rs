@@ -58,7 +58,7 @@ impl Figures {
     fn lead(&self, row: &str) -> Option<f64> {
         let [ours, theirs] = [OURS, Tuning::Best.name()].map(|column| Some(percentile(self.runs(row, column)?, 50)));
         let ratio = if row.ends_with("per s") { ours? / theirs? } else { theirs? / ours? };
-        ratio.is_normal().then_some(ratio)
+        (ratio.is_normal() && !row.contains('%')).then_some(ratio)
     }
 
     pub fn json(&self) -> String {

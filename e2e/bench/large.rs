@@ -87,7 +87,8 @@ async fn fail_over(flattop: &mut Flattop, figures: &mut Figures) {
     for (row, signal) in [("Allocation resumes after a graceful stop, s", "TERM"), ("After `kill -9`, s", "KILL")] {
         let standby = flattop.plane.controller(&[]).await;
         flattop.caller = Matchmaker::with_token(&flattop.plane.kube, standby.allocator_port).await;
-        flattop.allocate(&request).await;
+        let calls = load(20, 1, Duration::ZERO, async |_| flattop.allocate(&request).await).await;
+        figures.add("An allocation through the standby: p50, ms", percentile(&calls.milliseconds, 50));
         let mut old = std::mem::replace(&mut flattop.leader, standby);
         let change = async {
             old.process.stop(signal).await;
@@ -99,7 +100,7 @@ async fn fail_over(flattop: &mut Flattop, figures: &mut Figures) {
         flattop.restart(&[]).await;
         flattop.allocate(&request).await
     };
-    figures.add("After a restart with no standby, s", seconds(restart).await);
+    figures.add("A restart, until everything is listed, s", seconds(restart).await);
     figures.add("The new leader's resident memory, MiB", flattop.resident());
     for server in flattop.plane.kube.list::<GameServer>().await.iter().filter(|server| server.is_live()) {
         flattop.plane.kube.set_session(server.name(), None).await;
@@ -122,7 +123,9 @@ async fn allocate_during_a_scale_up(flattop: &Flattop, figures: &mut Figures) {
         let began = Instant::now();
         Some((flattop.allocate(&request).await, began.elapsed().as_secs_f64() * 1000.0))
     };
-    let ((), calls) = tokio::join!(flattop.resize(2000), join_all((0..999).map(call)));
+    let up = seconds(async { tokio::join!(flattop.resize(2000), available.reaches(2000)) });
+    let (up, calls) = tokio::join!(up, join_all((0..999).map(call)));
+    figures.add("Up, with sidecars, beside 20 allocations a second: ms each", up / 2.0);
     let (servers, milliseconds): (Vec<_>, Vec<_>) = calls.into_iter().flatten().unzip();
     checks::all_different(&servers);
     for rank in [50, 99] {

@@ -96,7 +96,7 @@ pub struct Load<T> {
     pub milliseconds: Vec<f64>,
 }
 
-/// Makes `total` calls from this many callers, each of which waits `pause` between its calls.
+/// Makes `total` calls from this many callers, each of which waits a random part of `pause` between its calls.
 pub async fn load<T>(total: usize, callers: usize, pause: Duration, call: impl AsyncFn(usize) -> T) -> Load<T> {
     let (next, began) = (AtomicUsize::new(0), Instant::now());
     let caller = async |_| {
@@ -105,7 +105,7 @@ pub async fn load<T>(total: usize, callers: usize, pause: Duration, call: impl A
             let called = Instant::now();
             timed.push((call(number).await, called.elapsed().as_secs_f64() * 1000.0));
             if !pause.is_zero() {
-                tokio::time::sleep(pause).await;
+                tokio::time::sleep(pause.mul_f32(fastrand::f32())).await;
             }
         }
         timed

@@ -79,12 +79,14 @@ impl Pod {
     }
 }
 
+type StandIn = dyn Fn(Cluster, Key) -> BoxFuture<'static, ()> + Send + Sync;
+
 #[derive(Default)]
 pub struct Options {
     /// Leaves the binding to a real scheduler.
     pub has_scheduler: bool,
     /// Stands for the sidecar and the game of every pod, in place of Flattop's.
-    pub other_sidecar: Option<fn(Cluster, Key) -> BoxFuture<'static, ()>>,
+    pub other_sidecar: Option<Box<StandIn>>,
 }
 
 pub struct Nodes {
@@ -270,7 +272,7 @@ impl Shared {
             pod.name().parse().unwrap(),
         ));
         let (cluster, sidecar) = (Cluster::new(config).unwrap(), Arc::new(Sidecar::default()));
-        if let Some(other) = self.options.other_sidecar {
+        if let Some(other) = &self.options.other_sidecar {
             return other(cluster, pod.key()).await;
         }
         self.sidecars.lock().insert(pod.key(), sidecar.clone());

@@ -29,16 +29,15 @@ pub async fn run(writer: Arc<Writer>, events: Events, mut new_lanes: UnboundedRe
 async fn commit(writer: Arc<Writer>, events: Events, key: Key) {
     let next = || writer.cache().desk.begin(&key, clock::now());
     while let Some(mut batch) = next() {
-        if batch.stored.unprotected_mark().is_some() {
-            match protect(&writer, &batch.stored).await {
-                Ok(true) => protection::unmark(&mut batch.wanted),
-                outcome => {
-                    if let Some(fault) = outcome.err().filter(|fault| !fault.is_stale()) {
-                        warn!(server = %key, %fault, "cannot protect the pod; choosing another server");
-                    }
-                    set_aside(&writer, &key);
-                    continue;
+        match prepare_pod(&writer, &batch.stored).await {
+            Ok(true) if batch.stored.unprotected_mark().is_some() => protection::unmark(&mut batch.wanted),
+            Ok(true) => {}
+            outcome => {
+                if let Some(fault) = outcome.err().filter(|fault| !fault.is_stale()) {
+                    warn!(server = %key, %fault, "cannot make sure of the pod; choosing another server");
                 }
+                set_aside(&writer, &key);
+                continue;
             }
         }
         match resolve(&writer, &batch.stored, &batch.wanted).await {
@@ -65,12 +64,21 @@ async fn commit(writer: Arc<Writer>, events: Events, key: Key) {
     }
 }
 
-/// Restores a pod's protection, and says whether that came before any eviction.
-async fn protect(writer: &Writer, server: &GameServer) -> Result<bool, Fault> {
-    // A new leader allocates before it has listed the pods.
-    let cached = writer.cache().pods.get(&server.key()).cloned();
-    let pod = if cached.is_some() { cached } else { writer.cluster.get(&server.key()).await?.map(Arc::new) };
-    let Some(pod) = pod.filter(|pod| pod.is_controlled_by(server)) else { return Ok(false) };
+/// Restores the pod's protection if that was lifted, and says whether the pod is still there for a match.
+async fn prepare_pod(writer: &Writer, server: &GameServer) -> Result<bool, Fault> {
+    let (is_listed, is_protected) = (writer.cache().pods.has_listed(server.ns()), server.unprotected_mark().is_none());
+    let pod = match (is_listed, is_protected) {
+        (true, true) => return Ok(true),
+        (true, false) => writer.cache().pods.get(&server.key()).cloned(),
+        // Until a new leader has the pods, a server whose pod ended before its time still looks Ready.
+        (false, _) => writer.cluster.get::<Pod>(&server.key()).await?.map(Arc::new),
+    };
+    let Some(pod) = pod.filter(|pod| pod.is_controlled_by(server) && !pod.is_deleting() && !pod.has_ended()) else {
+        return Ok(false);
+    };
+    if is_protected {
+        return Ok(true);
+    }
     let (key, patch) = (pod.key(), protection::protect(server, &pod));
     let protected: Pod = writer.send(Lane::Allocation, writer.cluster.patch(&key, None, &patch)).await?;
     Ok(!protected.is_deleting())

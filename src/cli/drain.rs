@@ -35,7 +35,7 @@ pub struct Options {
     /// Call off the drain
     #[arg(long, conflicts_with_all = ["deadline", "timeout"])]
     undo: bool,
-    /// Print the servers that are left as one line of JSON at each change
+    /// Print the servers that are left as data, at each change
     #[arg(long, short, value_name = "FORMAT")]
     output: Option<Format>,
     #[command(flatten)]

@@ -167,16 +167,19 @@ fn lead(
         watches::start_for_allocation(&writer, &mut tasks).await;
         let (events, publish) = Events::new(writer.clone());
         tasks.spawn(publish);
+        tasks.spawn(queue::run(Fleets { writer: writer.clone(), events: events.clone() }, woken_fleets, 16));
         tasks.spawn(commit::run(writer.clone(), events.clone(), new_lanes));
         allocator.writer.set(writer.clone()).ok();
 
-        watches::start_for_planning(&writer, &mut tasks).await;
+        // It passes for healthy by now, and would hand out its last servers with nothing to start new ones.
+        if timeout(Duration::from_mins(2), watches::start_for_pods(&writer, &mut tasks)).await.is_err() {
+            return anyhow::anyhow!("cannot list pods, Services or disruption budgets; the warnings above say why");
+        }
         tasks.spawn(queue::run(
             Servers::new(writer.clone(), events.clone(), sidecar_image, node_settings.idle_node_delay),
             woken_servers,
             64,
         ));
-        tasks.spawn(queue::run(Fleets { writer: writer.clone(), events: events.clone() }, woken_fleets, 16));
         tasks.spawn(queue::run(Budgets { writer: writer.clone(), events: events.clone() }, woken_budgets, 4));
         let nodes = Nodes::new(writer.clone(), events, node_settings);
         tasks.spawn(nodes.clone().gather());

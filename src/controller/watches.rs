@@ -44,8 +44,8 @@ pub async fn start_for_allocation(writer: &Arc<Writer>, tasks: &mut JoinSet<()>)
     lists.ended().await;
 }
 
-/// The same for what the planners need besides. Pods are the longest list, so callers do not wait for it.
-pub async fn start_for_planning(writer: &Arc<Writer>, tasks: &mut JoinSet<()>) {
+/// The same for what a server's own passes need besides. Pods are the longest list, so callers do not wait for it.
+pub async fn start_for_pods(writer: &Arc<Writer>, tasks: &mut JoinSet<()>) {
     let (mut lists, namespaces) = (Lists::default(), writer.cache().namespaces().clone());
     for namespace in namespaces {
         let of_servers = Scope::labelled(&namespace, label::SERVER.into());

@@ -1,10 +1,20 @@
 //! The one path that the leader's writes take: bounded, stopped with the lease, and fed back to the cache.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 
 use crate::{
     api::{GameServer, ports::PortRange},
@@ -27,6 +37,8 @@ const PERMITS: [u32; 2] = [32, 64];
 /// one, a background write takes several permits.
 const GIVE_WAY_FOR: Duration = Duration::from_secs(10);
 const PERMITS_WHILE_GIVING_WAY: u32 = 8;
+/// A write that takes longer is waiting for something else, such as a webhook, and must not hold up the others.
+const SLOW: Duration = Duration::from_millis(500);
 
 pub struct Writer {
     pub cluster: Cluster,
@@ -36,6 +48,7 @@ pub struct Writer {
     /// Until then a write that failed, or one of an earlier leader, may still land.
     in_doubt_until: Mutex<Instant>,
     gives_way_until: Mutex<Instant>,
+    is_closing: AtomicBool,
 }
 
 impl Writer {
@@ -49,6 +62,7 @@ impl Writer {
             permits,
             in_doubt_until,
             gives_way_until: Instant::now().into(),
+            is_closing: false.into(),
         })
     }
 
@@ -87,11 +101,18 @@ impl Writer {
     }
 
     pub async fn send<T>(&self, lane: Lane, request: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-        let permit = self.permits[lane as usize].acquire_many(self.weigh(lane)).await;
-        if permit.is_err() || !self.tenure.holds() {
+        let permits = self.permits[lane as usize].acquire_many(self.weigh(lane)).await.ok();
+        let is_dropped = matches!(lane, Lane::Background) && self.is_closing.load(Ordering::Relaxed);
+        let Some(mut permits) = permits.filter(|_| !is_dropped && self.tenure.holds()) else {
             return Err(Fault::Unavailable("this replica is no longer the leader".into()));
-        }
-        let outcome = request.await;
+        };
+        let (_own, mut request) = (permits.split(1), pin!(request));
+        let prompt = timeout(SLOW, &mut request).await;
+        drop(permits);
+        let outcome = match prompt {
+            Ok(outcome) => outcome,
+            Err(_) => request.await,
+        };
         if matches!(outcome, Err(Fault::Unavailable(_))) {
             *self.in_doubt_until.lock() = Instant::now() + WRITE_TIMEOUT;
         }
@@ -114,12 +135,13 @@ impl Writer {
     }
 
     /// Refuses all later writes, and returns once no earlier one can land, so that a successor may list at once.
+    /// Background writes that are only queued are left to the successor, and allocation goes on until the last.
     pub async fn close(&self) {
-        let drained = self.permits.iter().zip(PERMITS).map(|(lane, permits)| async move {
+        self.is_closing.store(true, Ordering::Relaxed);
+        for (lane, permits) in self.permits.iter().zip(PERMITS) {
             let _all = lane.acquire_many(permits).await;
             lane.close();
-        });
-        futures::future::join_all(drained).await;
+        }
         let in_doubt_until = *self.in_doubt_until.lock();
         tokio::time::sleep_until(in_doubt_until).await;
     }
@@ -142,5 +164,83 @@ pub struct HeldPorts<'a> {
 impl Drop for HeldPorts<'_> {
     fn drop(&mut self) {
         self.writer.cache().ports.release(&self.ports);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use tokio::{sync::mpsc::unbounded_channel, time::sleep};
+
+    use super::*;
+    use crate::cache::{Wakeups, ports::PortPool};
+
+    /// One that is giving way. The requests are the tests' own, so its cluster is never asked.
+    async fn writer() -> Arc<Writer> {
+        let unasked =
+            tower::service_fn(|_| std::future::pending::<Result<http::Response<kube::client::Body>, Fault>>());
+        let wake = Wakeups {
+            servers: unbounded_channel().0,
+            fleets: unbounded_channel().0,
+            lanes: unbounded_channel().0,
+            nodes: unbounded_channel().0,
+            budgets: unbounded_channel().0,
+        };
+        let cache = Cache::new(PortPool::new(PortRange::single(7000)), wake);
+        let writer = Writer::new(kube::Client::new(unasked, "games").into(), &Office::for_life(Instant::now()), cache);
+        assert!(write(&writer, Lane::Allocation, 0).await.is_some());
+        writer
+    }
+
+    /// When a write that takes this many milliseconds was sent, if it was.
+    async fn write(writer: &Writer, lane: Lane, lasts: u64) -> Option<u128> {
+        let asked = Instant::now();
+        let request = async {
+            let waited = asked.elapsed().as_millis();
+            sleep(Duration::from_millis(lasts)).await;
+            Ok(waited)
+        };
+        writer.send(lane, request).await.ok()
+    }
+
+    async fn sent_at_once(writer: &Writer) -> usize {
+        let writes = join_all((0..40).map(|_| write(writer, Lane::Background, 10))).await;
+        writes.into_iter().filter(|waited| *waited == Some(0)).count()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn background_writes_give_way_for_a_while_after_an_allocation() {
+        let writer = writer().await;
+        assert_eq!(sent_at_once(&writer).await, 4);
+        sleep(GIVE_WAY_FOR).await;
+        assert_eq!(sent_at_once(&writer).await, 32);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn writes_that_hang_do_not_hold_up_the_others() {
+        let writer = writer().await;
+        let waits =
+            join_all([30_000, 30_000, 30_000, 30_000, 0].map(|lasts| write(&writer, Lane::Background, lasts))).await;
+        assert_eq!(waits[4], Some(SLOW.as_millis()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn closing_drops_the_queue_and_ends_allocation_last() {
+        let writer = writer().await;
+        let background = join_all((0..100).map(|_| write(&writer, Lane::Background, 100)));
+        let after = async |milliseconds| sleep(Duration::from_millis(milliseconds)).await;
+        let (background, (), during) = tokio::join!(
+            background,
+            async {
+                after(10).await;
+                writer.close().await;
+            },
+            async {
+                after(50).await;
+                write(&writer, Lane::Allocation, 0).await
+            },
+        );
+        assert_eq!((background.into_iter().flatten().count(), during), (4, Some(0)));
+        assert_eq!(write(&writer, Lane::Allocation, 0).await, None);
     }
 }

@@ -8,7 +8,7 @@ use crate::api::{
     condition::stored_time,
     names::condition::PROTECTION_REQUESTED,
     server::{Constraint, Withdrawal},
-    verdict::{AUTOSCALER_TAINT, Drainable, Judgement, Verdict},
+    verdict::{AUTOSCALER_TAINT, DrainOrder, Drainable, Judgement, Verdict},
 };
 
 /// After a game asks for a session, so that the lift cannot come back before its claim has landed.
@@ -43,13 +43,17 @@ impl Surroundings<'_> {
             )
         });
         keep(server, node_reason, by_node, now);
-        let by_squad = self.squad.and_then(Squad::drain_order).filter(|_| !server.is_known_idle(self.squad));
+        let by_squad = self.squad_order(server);
         keep(
             server,
             Withdrawal::SquadDraining,
             by_squad.map(|order| ("the Squad is being drained", order.deadline)),
             now,
         );
+    }
+
+    fn squad_order(&self, server: &GameServer) -> Option<DrainOrder> {
+        self.squad?.drain_order().filter(|_| !server.is_known_idle(self.squad))
     }
 
     /// Whether a constraint ends the server once it is not live. A node's does so only if nobody can be playing, or,
@@ -66,7 +70,7 @@ impl Surroundings<'_> {
 
     /// When the user has asked for this server to be ended. A cloud's notice is only passed on.
     pub fn deadline(&self, server: &GameServer) -> Option<Timestamp> {
-        let of_squad = self.squad.and_then(Squad::drain_order).filter(|_| !server.is_known_idle(self.squad));
+        let of_squad = self.squad_order(server);
         self.node.and_then(Node::drain_order).into_iter().chain(of_squad).filter_map(|order| order.deadline).min()
     }
 
