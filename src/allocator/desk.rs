@@ -230,6 +230,12 @@ impl Desk {
             self.served
                 .extend(server.request_ids().iter().map(|id| (Ticket::new(&key.namespace, id), key.name.clone())));
         }
+        if self.has_claims_on(key) {
+            // The watch can show a claim's session before its reply does, and the autoscaler would count both.
+            for id in server.request_ids() {
+                self.end_demand(&Ticket::new(&key.namespace, id));
+            }
+        }
         self.pool.insert(server);
         self.servers.insert(key.clone(), Known { stored: server.clone(), shown: server.clone() });
         self.show(key, now);
@@ -377,8 +383,13 @@ impl Desk {
     /// For a claim that is about to be removed.
     fn stop_waiting(&mut self, ticket: &Ticket) {
         self.leave_the_line(ticket);
-        let claim = self.claims.get(ticket).filter(|claim| claim.is_demand);
-        if let Some(squad) = claim.and_then(|claim| claim.patience.as_ref()?.squad.clone()) {
+        self.end_demand(ticket);
+    }
+
+    fn end_demand(&mut self, ticket: &Ticket) {
+        let Some(claim) = self.claims.get_mut(ticket) else { return };
+        let was_demand = std::mem::take(&mut claim.is_demand);
+        if let Some(squad) = claim.patience.as_ref().filter(|_| was_demand).and_then(|it| it.squad.clone()) {
             self.demand.entry(squad.clone()).and_modify(|count| *count -= 1);
             self.demand.retain(|_, count| *count > 0);
             (self.demand_changed)(squad);

@@ -316,6 +316,19 @@ fn waiters_are_demand_and_are_served_in_order() {
 }
 
 #[test]
+fn a_waiter_is_no_demand_once_the_watch_shows_its_session() {
+    let (mut bench, squad) = (Bench::new([]), Key::new("games", "arena"));
+    let outcome = bench.submit(&json!({}), "1", Some(Patience { squad: Some(squad.clone()) }));
+    bench.store(ready("a", "n"));
+    let written = bench.desk.begin(&Key::new("games", "a"), at(0)).unwrap().wanted;
+    assert_eq!(bench.desk.waiting_for(&squad), 1);
+    bench.store(written.clone());
+    assert_eq!(bench.desk.waiting_for(&squad), 0);
+    assert!(bench.desk.settle(&Arc::new(written)));
+    assert_eq!((name(outcome), bench.desk.waiting_for(&squad)), ("a".into(), 0));
+}
+
+#[test]
 fn a_new_revision_gets_its_share_of_matches() {
     fastrand::seed(1);
     let squad = fixtures::squad(json!({}));
